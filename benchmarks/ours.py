@@ -12,7 +12,8 @@ from benchmarks.case import Arrays, Case
 from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.models.extractors import cnn_layers
 from hindsight_jax.models.model import Model, Skeleton
-from hindsight_jax.models.spec import EncoderSpec, preset
+from hindsight_jax.models.presets import preset
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.masks import Masking
 from hindsight_jax.tasks.task import Batch, Labels, Phase, example_keys
 from hindsight_jax.training import sharding

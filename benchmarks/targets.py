@@ -20,7 +20,7 @@ from benchmarks.case import Case
 from benchmarks.ours import make_case
 from benchmarks.processes import Child, Failure, Setting
 from benchmarks.rows import Entrant, Result, Row, enter, interleave
-from hindsight_jax.models.spec import preset
+from hindsight_jax.models.presets import preset
 from hindsight_jax.training.accelerators import peak_flops
 from hindsight_jax.training.config_files import load_config
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hindsight_jax.data.images import BrokenImageError, read_image
     from hindsight_jax.errors import UserError
     from hindsight_jax.models.encoder import Encoder
-    from hindsight_jax.models.spec import preset
+    from hindsight_jax.models.presets import preset
     from hindsight_jax.tasks.task import Task, Term
     from hindsight_jax.training.config_files import default_config, load_config
     from hindsight_jax.training.loop import fit
@@ -29,7 +29,7 @@ _MODULES = {
     "load": "api.loading",
     "load_config": "training.config_files",
     "patchify": "api.patching",
-    "preset": "models.spec",
+    "preset": "models.presets",
     "read_image": "data.images",
 }
 __all__ = [

@@ -2,13 +2,17 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
 
 from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.errors import require
 from hindsight_jax.models.encoder import Encoder, Graph
+from hindsight_jax.models.model import Skeleton, Weights
 from hindsight_jax.models.readouts import check_readout, read_out
+from hindsight_jax.models.spec import EncoderSpec
+from hindsight_jax.tasks.task import Task
 
 
 class Backbone(nnx.Module):
@@ -49,3 +53,21 @@ class Backbone(nnx.Module):
             shape = len(pixels), size, size, 3
             pixels = jax.image.resize(pixels.astype(jnp.float32), shape, "bilinear")
         return self.encoder(self.encoder.cut(to_canvas(pixels, self.encoder.spec.canvas), aspects))
+
+
+def backbone_skeleton(task: Task, spec: EncoderSpec, dtype: str, size: int) -> Skeleton[Backbone]:
+    def build(rngs: nnx.Rngs) -> Backbone:
+        return Backbone(Encoder(spec, dtype=dtype, rngs=rngs), task.readout, size)
+
+    return Skeleton(build)
+
+
+def backbone_weights(weights: Weights) -> Weights:
+    """A copy of those of a model's weights that its backbone has."""
+    # By way of the host, so that they are tied to no mesh and the caller may donate them.
+    with jax.ensure_compile_time_eval():
+        return {
+            name: jax.device_put(np.array(weight))
+            for name, weight in weights.items()
+            if name.startswith("encoder.")
+        }

@@ -1,12 +1,10 @@
 """Runs a function of a model over any count of images, in a few fixed batch sizes."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 
 import jax
 from jax.sharding import Mesh
-from tqdm import tqdm
 
 from hindsight_jax.api.inputs import Given
 from hindsight_jax.data.source import Source
@@ -14,6 +12,7 @@ from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks.scoring import Rows
 from hindsight_jax.tasks.task import Batch
+from hindsight_jax.training.bars import progress_bar
 from hindsight_jax.training.evaluation import Inference, OnBroken
 
 Function = Callable[[Model, Batch], dict[str, jax.Array]]
@@ -71,12 +70,7 @@ class Runner:
             workers=0 if isinstance(source, Given) and source.in_memory else workers,
             on_broken=on_broken,
         )
-        bar = tqdm(
-            total=len(source),
-            unit=" images",
-            disable=not progress or len(source) <= batch_size,
-            mininterval=0.2 if sys.stderr.isatty() else 15,  # a log file wants few lines
-        )
+        bar = progress_bar(len(source), progress and len(source) > batch_size, unit=" images")
         with contextlib.closing(outputs), bar:
             for rows in outputs:
                 yield rows

@@ -21,7 +21,7 @@ from hindsight_jax.data.splits import Splits, open_splits
 from hindsight_jax.errors import require
 from hindsight_jax.figures.pictures import shrunk
 from hindsight_jax.figures.report import Guess, Report, report_page
-from hindsight_jax.models.spec import preset
+from hindsight_jax.models.presets import preset
 from hindsight_jax.storage.description import plain
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.config_files import load_config

@@ -11,10 +11,10 @@ from flax import nnx
 from hindsight_jax.api.model import LoadedModel
 from hindsight_jax.errors import require, require_choice
 from hindsight_jax.models.spec import EncoderSpec
-from hindsight_jax.storage.description import OWN, Description, plain
+from hindsight_jax.storage.description import NO_TASK, OWN, Description, plain
 from hindsight_jax.storage.runs import Step
 from hindsight_jax.storage.stored import open_model
-from hindsight_jax.tasks.kinds import KINDS
+from hindsight_jax.tasks.kinds import KINDS, kind_of, task_class
 from hindsight_jax.tasks.task import Labels, Task
 from hindsight_jax.training import sharding
 from hindsight_jax.training.accelerators import fastest_dtype
@@ -27,7 +27,7 @@ LAYOUT_FIELDS = ("levels", "splits", "score", "first_level", "root_grid")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EncoderAlone(Task):
-    """Stands for a task whose code is not here."""
+    """Stands for no task, or for one whose code is not here."""
 
     def build_head(self, *_: Any, **__: Any) -> nnx.Module:
         return nnx.Module()
@@ -75,7 +75,7 @@ def load(
 
     built = _build_task(trained, task)
     has_head = not isinstance(built, EncoderAlone)
-    skeleton = built.skeleton(spec, Labels(tuple(trained.classes), trained.multilabel), dtype)
+    skeleton = built.skeleton(spec, Labels.stored_in(trained), dtype)
     wanted = sharding.with_shardings(mesh, skeleton.shapes)
     weights = stored.restore(wanted, *(("encoder", "head") if has_head else ("encoder",)))
     same_canvas = spec.canvas == trained.spec(splits=None).canvas
@@ -102,12 +102,12 @@ def _build_task(description: Description, own: type[Task] | None) -> Task:
     if own is not None:
         require(isinstance(own, type) and issubclass(own, Task), f"{own!r} is no subclass of Task")
         require(
-            kind == plain(own) or KINDS.get(kind) is own,
+            kind == kind_of(own),
             f"the model was trained for {kind.removeprefix(OWN)}, not for {plain(own)[len(OWN) :]}",
         )
-    elif kind.startswith(OWN):
+    elif kind == NO_TASK or kind.startswith(OWN):
         return EncoderAlone(readout=fields["readout"])
     else:
         require(kind in KINDS, f"this release has no task {kind!r}: upgrade hindsight-jax")
-        own = KINDS[kind]
+        own = task_class(kind)
     return own(**convert_fields(own, fields, "task"))

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from hindsight_jax.api import exporting, showing
-from hindsight_jax.api.backbone import Backbone
+from hindsight_jax.api.backbone import Backbone, backbone_skeleton, backbone_weights
 from hindsight_jax.api.batching import Runner, batch_sizes
 from hindsight_jax.api.inputs import Given, Images, as_source
 from hindsight_jax.api.inside import ImageGraph, Views, look_inside, reconstruct
@@ -25,7 +24,6 @@ from hindsight_jax.data.source import Source
 from hindsight_jax.data.sources import open_source, parts_of
 from hindsight_jax.data.splits import Splits, open_splits
 from hindsight_jax.errors import UserError, require
-from hindsight_jax.models.encoder import Encoder
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.checkpoints import Meta
@@ -71,7 +69,7 @@ class LoadedModel:
         self.description, self.spec, self.task, self.dtype = description, spec, task, dtype
         self.has_head, self.skeleton, self.weights = has_head, skeleton, weights
         self.classes, self.input_size = tuple(description.classes), description.input_size
-        self.labels = Labels(self.classes, description.multilabel)
+        self.labels = Labels.stored_in(description)
         self._meta = meta
         self.classifies = isinstance(task, Classification)
         self.reconstructs = isinstance(task, Pretraining)
@@ -89,7 +87,8 @@ class LoadedModel:
 
     def embed(self, images: Images) -> np.ndarray:
         """(n, width), float32."""
-        return _stacked([part.embeddings for part in self.stream(images)], self.spec.width)
+        width = self.task.embedding_width(self.spec)
+        return _stacked([part.embeddings for part in self.stream(images)], width)
 
     def probabilities(self, images: Images) -> np.ndarray:
         """(n, classes), in the order of `classes`."""
@@ -199,7 +198,7 @@ class LoadedModel:
     @functools.cached_property
     def params(self) -> Weights:
         """A copy of the encoder's weights by name, for `apply`."""
-        return self._encoder_weights()
+        return backbone_weights(self.weights)
 
     def apply(
         self, params: Weights, images: ArrayLike, aspect: ArrayLike | None = None
@@ -209,7 +208,7 @@ class LoadedModel:
 
     def backbone(self) -> Backbone:
         """The encoder as an NNX module, with its own copy of the weights."""
-        return self._backbone(self._encoder_weights())
+        return self._backbone(backbone_weights(self.weights))
 
     def show(
         self,
@@ -271,20 +270,7 @@ class LoadedModel:
 
     @functools.cached_property
     def _backbone(self) -> Skeleton[Backbone]:
-        def build(rngs: nnx.Rngs) -> Backbone:
-            encoder = Encoder(self.spec, dtype=self.dtype, rngs=rngs)
-            return Backbone(encoder, self.task.readout, self.input_size)
-
-        return Skeleton(build)
-
-    def _encoder_weights(self) -> Weights:
-        # By way of the host, so that they are tied to no mesh and the caller may donate them.
-        with jax.ensure_compile_time_eval():
-            return {
-                name: jax.device_put(np.array(weight))
-                for name, weight in self.weights.items()
-                if name.startswith("encoder.")
-            }
+        return backbone_skeleton(self.task, self.spec, self.dtype, self.input_size)
 
 
 def _stacked(parts: list[Any], width: int) -> np.ndarray:

@@ -63,3 +63,7 @@ class Augmentation:
             ("label_smoothing", 0 <= self.label_smoothing < 1, "at least 0 and below 1"),
         ]:
             _require(holds, f"augment.{name}", getattr(self, name), expected)
+
+    @property
+    def changes_pixels(self) -> bool:
+        return self.crop_area < 1 or any((self.flip, self.randaugment_ops, self.mixup, self.cutmix))

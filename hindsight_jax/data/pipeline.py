@@ -121,25 +121,13 @@ def train_batches(
     Batch j holds the global positions `position + j * batch_size + rows`, and an example depends
     on its position and the seed alone. A broken file keeps its place, with "valid" false.
     """
-    # Grain adds the epoch to its seed, so neighbouring seeds would share their orders.
-    order_seed = int(seeds.hashes(seed, np.zeros(1), seeds.ORDER)[0]) % 2**32
-    order = grain.MapDataset.range(len(source)).shuffle(order_seed).repeat()
 
     def on_broken(index: int, error: BrokenImageError, batches: Batches) -> None:
-        logger.warning("%s Training skips it (%d broken so far).", error, batches.broken)
-        judged = min(len(source), max(batches.seen, _BROKEN_WINDOW))
-        # One bad file among a few dozen is no sign of a damaged data set.
-        allowed = min(math.ceil(max_broken * judged), len(source) - 1)
-        if batches.broken > allowed:
-            raise UserError(
-                f"Too many broken images: {batches.broken:,} of the "
-                f"{min(batches.seen, len(source)):,} read, over data.max_broken={max_broken:g}. "
-                f"The latest: {error}"
-            )
+        skip_broken(error, batches.broken, batches.seen, len(source), max_broken)
 
     return Batches(
         source,
-        order.__getitem__,
+        shuffled_order(len(source), seed),
         start=position,
         count=None,
         size=size,
@@ -150,6 +138,25 @@ def train_batches(
         workers=workers,
         on_broken=on_broken,
     )
+
+
+def shuffled_order(length: int, seed: int) -> Callable[[int], int]:
+    """From a global position to an example's index, in a new order each epoch."""
+    # Grain adds the epoch to its seed, so neighbouring seeds would share their orders.
+    order_seed = int(seeds.hashes(seed, np.zeros(1), seeds.ORDER)[0]) % 2**32
+    return grain.MapDataset.range(length).shuffle(order_seed).repeat().__getitem__
+
+
+def skip_broken(error: Exception, broken: int, seen: int, length: int, max_broken: float) -> None:
+    """Name a broken training file, and stop if there are too many among those `seen`."""
+    logger.warning("%s Training skips it (%d broken so far).", error, broken)
+    judged = min(length, max(seen, _BROKEN_WINDOW))
+    # One bad file among a few dozen is no sign of a damaged data set.
+    if broken > min(math.ceil(max_broken * judged), length - 1):
+        raise UserError(
+            f"Too many broken images: {broken:,} of the {min(seen, length):,} read, "
+            f"over data.max_broken={max_broken:g}. The latest: {error}"
+        )
 
 
 def eval_batches(

@@ -1,7 +1,6 @@
-"""The encoder's architecture, and its presets."""
+"""The encoder's architecture."""
 
 import dataclasses
-from typing import Any
 
 from hindsight_jax.errors import require, require_at_least, require_choice
 from hindsight_jax.patches.layout import Layout
@@ -27,6 +26,7 @@ class EncoderSpec(Layout):
     channels: int
     aggregator_width: int
     extractor: str = "cnn"
+    shared_stem: bool = False
     dense_layers: int = 1
     routing: str = "all"
     query_every: int = 1
@@ -74,40 +74,3 @@ class EncoderSpec(Layout):
         if self.routing != "all" or not self.query_every:
             return range(0)
         return range(self.query_every - 1, self.depth, self.query_every)
-
-
-# fmt: off
-PRESETS: dict[str, dict[str, Any]] = {
-    "paper": {
-        "levels": 5, "patch_size": 64, "score": "deviation",
-        "extractors": 5, "channels": 32, "aggregator_width": 512,
-        "width": 512, "depth": 6, "heads": 8, "ffn_width": 2048,
-        "norm": "post", "activation": "relu", "frequency_base": 1.0, "spread_frequencies": False,
-    },
-    "tiny": {
-        "levels": 3, "patch_size": 8,
-        "extractors": 2, "channels": 32, "aggregator_width": 32,
-        "width": 96, "depth": 2, "heads": 3, "ffn_width": 192, "activation": "relu",
-    },
-    "small": {
-        "levels": 4, "patch_size": 16,
-        "extractors": 2, "channels": 32, "aggregator_width": 128,
-        "width": 384, "depth": 12, "heads": 6, "ffn_width": 1536, "query_every": 3,
-    },
-    "base": {
-        "levels": 5, "patch_size": 16,
-        "extractors": 2, "channels": 64, "aggregator_width": 256,
-        "width": 768, "depth": 12, "heads": 12, "ffn_width": 3072, "query_every": 3,
-    },
-    "large": {
-        "levels": 5, "patch_size": 16,
-        "extractors": 3, "channels": 64, "aggregator_width": 256,
-        "width": 1024, "depth": 24, "heads": 16, "ffn_width": 4096, "query_every": 3,
-    },
-}
-# fmt: on
-
-
-def preset(name: str, **changes: Any) -> EncoderSpec:
-    require_choice("the preset", name, PRESETS)
-    return EncoderSpec(**{**PRESETS[name], **changes})

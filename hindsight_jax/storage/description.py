@@ -9,6 +9,7 @@ from hindsight_jax.models.spec import EncoderSpec
 
 # Marks a user's function or class. Only its name is stored, and no stored name is ever imported.
 OWN = "own:"
+NO_TASK = "embedding"  # the task's kind in a model that has no head
 
 
 def plain(value: Any) -> Any:
@@ -43,6 +44,7 @@ class Description:
     input_size: int  # side of the square that the host sends; the device enlarges it to the canvas
     dtype: str
     step: int
+    tables: dict[str, Any] = dataclasses.field(default_factory=dict)  # such as a tokenizer
 
     def spec(self, **changes: Any) -> EncoderSpec:
         stored = {k: tuple(v) if isinstance(v, list) else v for k, v in self.encoder.items()}

@@ -13,7 +13,7 @@ from flax import nnx
 from hindsight_jax.data.augment import label_targets, mix
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.errors import require
-from hindsight_jax.models.encoder import Encoder
+from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.model import Model
 from hindsight_jax.tasks.scoring import ClassScorer, MultilabelScorer, Scorer
 from hindsight_jax.tasks.task import (
@@ -69,17 +69,20 @@ class Classification(Task):
         return Classifier(encoder.spec.width, labels, rngs)
 
     def phases(self, steps: int) -> list[Phase]:
-        frozen = round(self.frozen_share * steps)
-        return [p for p in (Phase(frozen, ("head.",)), Phase(steps - frozen)) if p.steps]
+        frozen = Phase(round(self.frozen_share * steps), ("head.",), remembers=True)
+        return [phase for phase in (frozen, Phase(steps - frozen.steps)) if phase.steps]
 
-    def prepare(self, model: Model, batches: Iterator[Batch]) -> None:
+    def remember(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, jax.Array]:
+        graph, targets = self._augmented(model, batch, augment)
+        # Otherwise they follow from the labels, which take far less room.
+        mixed = {"targets": targets} if augment.mixup or augment.cutmix else {}
+        return {"embedding": self.embed(model, graph), **mixed}
+
+    def calibrate(self, model: Model, batches: Iterator[Batch]) -> None:
         """A frozen encoder cannot rescale its features, so the head standardises them."""
-        if not self.frozen_share:
-            return
-        embed = jax.jit(lambda model, batch: self.embed(model, self.encode(model, batch)))
         embeddings, valid = [], []
         for batch in batches:
-            embeddings.append(embed(model, batch))
+            embeddings.append(batch["embedding"])
             valid.append(batch["valid"])
             if sum(map(len, valid)) >= _STATISTICS_EXAMPLES:
                 break
@@ -90,17 +93,27 @@ class Classification(Task):
         model.head.feature_scale.set_value(jnp.sqrt(variance + 0.01 * variance.mean() + 1e-8))
 
     def losses(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, Term]:
-        spec, head = model.encoder.spec, model.head
+        head = model.head
+        if "embedding" in batch:
+            plain = label_targets(batch["label"], head.class_count, augment.label_smoothing)
+            loss = head.loss(head(batch["embedding"]), batch.get("targets", plain))
+            return {"cross_entropy": Term(loss)}
+        graph, targets = self._augmented(model, batch, augment)
+        loss = head.loss(head(self.embed(model, graph)), targets)
+        return {"cross_entropy": Term(loss), **self.choice_terms(model.encoder.spec, graph)}
+
+    def _augmented(
+        self, model: Model, batch: Batch, augment: Augmentation
+    ) -> tuple[Graph, jax.Array]:
+        """The graph of the distorted and mixed images, and their targets."""
         canvases, targets = mix(
             example_keys(batch, 1),
-            distorted_canvases(batch, spec, augment),
-            label_targets(batch["label"], head.class_count, augment.label_smoothing),
+            distorted_canvases(batch, model.encoder.spec, augment),
+            label_targets(batch["label"], model.head.class_count, augment.label_smoothing),
             batch["valid"],
             augment,
         )
-        graph = self.encode(model, batch, canvases)
-        loss = head.loss(head(self.embed(model, graph)), targets)
-        return {"cross_entropy": Term(loss), **self.choice_terms(spec, graph)}
+        return self.encode(model, batch, canvases), targets
 
     def evaluate(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
         """Without labels in the batch, this is prediction."""

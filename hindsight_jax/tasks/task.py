@@ -3,14 +3,15 @@
 import abc
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from hindsight_jax.data.augment import distort, to_canvas
-from hindsight_jax.data.config import Augmentation
+from hindsight_jax.data.config import Augmentation, DataConfig
+from hindsight_jax.data.splits import Splits, open_splits
 from hindsight_jax.errors import require_at_least
 from hindsight_jax.models.aggregator import balance_loss, divergence_loss
 from hindsight_jax.models.encoder import Encoder, Graph
@@ -18,6 +19,7 @@ from hindsight_jax.models.flops import encoder_flops
 from hindsight_jax.models.model import Model, Skeleton
 from hindsight_jax.models.readouts import check_readout, level_members, read_out
 from hindsight_jax.models.spec import EncoderSpec
+from hindsight_jax.storage.description import Description
 from hindsight_jax.tasks.scoring import MeanScorer, Scorer
 
 Batch = Mapping[str, jax.Array]  # see data.pipeline
@@ -26,6 +28,11 @@ Batch = Mapping[str, jax.Array]  # see data.pipeline
 class Labels(NamedTuple):
     classes: tuple[str, ...] = ()
     multilabel: bool = False
+    tables: Mapping[str, Any] = {}  # what else a head takes from its data, as plain JSON
+
+    @classmethod
+    def stored_in(cls, description: Description) -> Self:
+        return cls(tuple(description.classes), description.multilabel, description.tables)
 
 
 class Term(NamedTuple):
@@ -46,6 +53,9 @@ class Phase(NamedTuple):
     steps: int
     trains: tuple[str, ...] = ("encoder.", "head.")  # how the names of its parameters begin
     optimizer: Mapping[str, Any] = {}  # fields that differ from config.optimizer
+    # Its batches hold what `Task.remember` gives, and may have no image. None of the weights that
+    # this reads may train. Augmented images are not kept, so they go through it at every step.
+    remembers: bool = False
 
     @property
     def passes(self) -> int:
@@ -77,11 +87,28 @@ class Task(abc.ABC):
         """Refuse settings that cannot work, before anything compiles."""
         check_readout(self.readout, spec)
 
+    def check_batch(self, batch_size: int, micro_batch: int) -> None:  # noqa: B027
+        """Refuse a way of splitting the batch that would change the loss."""
+
+    def open_data(self, data: DataConfig, seed: int) -> Splits:
+        return open_splits(data, labelled=self.labelled, seed=seed)
+
+    def labels(self, splits: Splits, init: Description | None) -> Labels:
+        """Asked once for a new run, and stored with the model."""
+        return Labels(tuple(splits.classes), splits.multilabel) if self.labelled else Labels()
+
     def phases(self, steps: int) -> list[Phase]:
         return [Phase(steps)]
 
     def prepare(self, model: Model, batches: Iterator[Batch]) -> None:  # noqa: B027
         """Set frozen state in a new head, from shuffled training batches without augmentation."""
+
+    def remember(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, jax.Array]:
+        """Arrays with a row for each example, computed once for the phases that ask for them."""
+        return {}
+
+    def calibrate(self, model: Model, batches: Iterator[Batch]) -> None:  # noqa: B027
+        """After `prepare`, if the first phase remembers: the same, from what it remembers."""
 
     def evaluate(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
         """Arrays with a row for each example, for `scorer`."""
@@ -120,6 +147,9 @@ class Task(abc.ABC):
 
     def embed(self, model: Model, graph: Graph) -> jax.Array:
         return read_out(self.readout, model.encoder.spec, graph)
+
+    def embedding_width(self, spec: EncoderSpec) -> int:
+        return spec.width
 
     def choice_terms(self, spec: EncoderSpec, graph: Graph) -> dict[str, Term]:
         """The aggregator's two losses, and each extractor's share by level."""

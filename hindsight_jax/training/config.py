@@ -6,7 +6,7 @@ from typing import Any
 
 from hindsight_jax.data.config import Augmentation, DataConfig
 from hindsight_jax.errors import require, require_at_least, require_choice
-from hindsight_jax.models.spec import PRESETS
+from hindsight_jax.models.presets import PRESETS
 from hindsight_jax.tasks.task import Task
 
 
@@ -132,6 +132,7 @@ class Config:
             self.batch_size % self.accumulate == 0,
             f"batch_size ({self.batch_size}) must divide by accumulate ({self.accumulate})",
         )
+        self.task.check_batch(self.batch_size, self.micro_batch)
         mixes = self.augment.mixup or self.augment.cutmix
         require(
             not mixes or self.accumulate == 1 or self.micro_batch % 2 == 0,

@@ -14,9 +14,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hindsight_jax.errors import UserError, require, require_choice
-from hindsight_jax.models.spec import PRESETS, EncoderSpec
+from hindsight_jax.models.presets import PRESETS
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import plain
-from hindsight_jax.tasks.kinds import KINDS
+from hindsight_jax.tasks.kinds import KINDS, task_class
 from hindsight_jax.tasks.task import Task
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.fields import convert_fields
@@ -73,7 +74,7 @@ def _build_task(values: Any) -> Task:
     kind = fields.pop("kind", None)
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         require_choice("task.kind", kind, KINDS)
-        kind = KINDS[kind]
+        kind = task_class(kind)
     return kind(**convert_fields(kind, fields, "task"))
 
 

@@ -1,22 +1,21 @@
 """A new run's first weights, made or restored straight into their shardings."""
 
 import logging
-from collections.abc import Iterator
 
 import jax
 import numpy as np
 
-from hindsight_jax.data.config import Augmentation
 from hindsight_jax.models.model import Weights, weights_of
 from hindsight_jax.storage.stored import Wanted
-from hindsight_jax.tasks.task import Batch
 from hindsight_jax.training import sharding
+from hindsight_jax.training.feed import Feed
 from hindsight_jax.training.job import Job
 
 logger = logging.getLogger(__name__)
 
 
-def initial_weights(job: Job) -> Weights:
+def initial_weights(feed: Feed) -> Weights:
+    job = feed.job
     wanted = sharding.with_shardings(job.mesh, job.skeleton.shapes)
     restored: Weights = {}
     if job.init:
@@ -37,14 +36,11 @@ def initial_weights(job: Job) -> Weights:
     options = {"xla_backend_optimization_level": 0} if small else None
     draw = jax.jit(initialise, out_shardings=fresh, compiler_options=options)
     weights = restored | draw(np.uint32(job.config.seed))
-    model = job.skeleton(weights)
-    job.config.task.prepare(model, _plain_batches(job))
+    model, task = job.skeleton(weights), job.config.task
+    task.prepare(model, feed.plain())
+    if (first := task.phases(job.steps)[0]).remembers:
+        task.calibrate(model, feed.remembered(first, jax.device_put(weights_of(model), shardings)))
     return jax.device_put(weights_of(model), shardings)
-
-
-def _plain_batches(job: Job) -> Iterator[Batch]:
-    with job.batches(0, Augmentation()) as batches:
-        yield from map(job.put, batches)
 
 
 def _why_new_head(job: Job, wanted: Wanted) -> str | None:
@@ -56,6 +52,8 @@ def _why_new_head(job: Job, wanted: Wanted) -> str | None:
         return (
             f"the stored one is for {len(old.classes)} other classes, not these {len(new.classes)}"
         )
+    if old.tables != new.tables:
+        return f"the stored one has another {' or '.join(new.tables) or 'vocabulary'}"
     if new.classes and old.task["readout"] != new.task["readout"]:
         return f"the stored one reads out by {old.task['readout']}"
     return "the stored one has another shape" if job.init.differences(wanted, "head") else None

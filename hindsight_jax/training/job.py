@@ -12,10 +12,11 @@ from jax.sharding import Mesh
 
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.data.pipeline import train_batches
-from hindsight_jax.data.splits import Splits, open_splits
+from hindsight_jax.data.splits import Splits
 from hindsight_jax.errors import UserError
 from hindsight_jax.models.model import Model, Skeleton
-from hindsight_jax.models.spec import EncoderSpec, preset
+from hindsight_jax.models.presets import preset
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import Description, plain
 from hindsight_jax.storage.stored import StoredModel, open_model
 from hindsight_jax.tasks.kinds import describe_task
@@ -35,6 +36,7 @@ class Job:
     mesh: Mesh
     init: StoredModel | None  # None also when a checkpoint of this run supersedes it
     input_size: int
+    labels: Labels
 
     @property
     def steps(self) -> int:
@@ -44,12 +46,6 @@ class Job:
     def dtype(self) -> str:
         chosen = self.config.dtype
         return fastest_dtype(self.mesh.local_devices[0]) if chosen == "auto" else chosen
-
-    @property
-    def labels(self) -> Labels:
-        if not self.config.task.labelled:
-            return Labels()
-        return Labels(tuple(self.splits.classes), self.splits.multilabel)
 
     @functools.cached_property
     def workers(self) -> int:
@@ -80,6 +76,7 @@ class Job:
             input_size=self.input_size,
             dtype=self.dtype,
             step=step,
+            tables=dict(self.labels.tables),
         )
 
     @contextlib.contextmanager
@@ -108,10 +105,14 @@ def resolve_job(config: Config, resumed: Description | None, mesh: Mesh) -> Job:
     """Everything that a user can get wrong is found here, before anything compiles."""
     sharding.check_batch(config.batch_size, config.accumulate, mesh)
     spec, init = resolve_architecture(config, resumed)
-    splits = open_splits(config.data, labelled=config.task.labelled, seed=config.seed)
+    splits = config.task.open_data(config.data, config.seed)
     logger.info("%s", splits.describe())
     input_size = resumed.input_size if resumed else splits.input_size(spec.canvas)
-    return Job(config, spec, splits, mesh, init, input_size)
+    if resumed:
+        labels = Labels.stored_in(resumed)
+    else:
+        labels = config.task.labels(splits, init.description if init else None)
+    return Job(config, spec, splits, mesh, init, input_size, labels)
 
 
 def resolve_architecture(

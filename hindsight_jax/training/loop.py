@@ -20,6 +20,7 @@ from hindsight_jax.storage.metrics import Record
 from hindsight_jax.tasks.task import Phase
 from hindsight_jax.training import hosts, sharding
 from hindsight_jax.training.config import Config
+from hindsight_jax.training.feed import Feed
 from hindsight_jax.training.initialising import initial_weights
 from hindsight_jax.training.job import Job, resolve_job
 from hindsight_jax.training.journal import Journal
@@ -54,6 +55,7 @@ def fit(
             job.splits.fingerprint, f"the hosts do not see the same files in {config.data.train}"
         )
         hosts.require_same(job.settings | {"data": None}, "the hosts were given different configs")
+        hosts.require_same(job.labels, "the hosts made different vocabularies of the same data")
         if resumed:
             hosts.together(lambda: check_resumable(job, resumed.meta, journal.rewinding))
         state = _Loop(job, journal).run()
@@ -73,7 +75,7 @@ class _Loop:
             self.position = journal.resumed.meta.position
             if journal.rewinding:
                 self.position += self.config.rewind.skip * self.config.batch_size
-        self.review = Review(job, journal)
+        self.review, self.feed = Review(job, journal), Feed(job)
         each_device = sharding.one_each(job.mesh)
         self.stop_flags = [
             jax.make_array_from_process_local_data(
@@ -94,13 +96,18 @@ class _Loop:
                 self._begin(train_step)
             else:
                 self.state = train_step.start(self.state.weights, self.state.average)
-            rates = learning_rates(train_step.settings, config.batch_size, phase.steps)
+            if self.step < end:
+                self._phase(train_step, phase, end)
+        return self.state
+
+    def _phase(self, train_step: TrainStep, phase: Phase, end: int) -> None:
+        rates = learning_rates(train_step.settings, self.config.batch_size, phase.steps)
+        with self.feed.batches(phase, self.state.weights, self.position) as self.batches:
             while self.step < end:
-                every = config.eval_every or end
+                every = self.config.eval_every or end
                 last = min(end, (self.step // every + 1) * every)
                 upcoming = rates[phase.steps - (end - self.step) :][: last - self.step]
                 self.review(self._stretch(train_step, upcoming, phase), self.state)
-        return self.state
 
     def _begin(self, train_step: TrainStep) -> None:
         job, journal, resumed = self.job, self.journal, self.journal.resumed
@@ -110,7 +117,7 @@ class _Loop:
             ended = ", so the run is finished" if self.step == job.steps else ""
             logger.info("resumed at step %d of %d%s", self.step, job.steps, ended)
         else:
-            self.state = train_step.start(initial_weights(job), {})
+            self.state = train_step.start(initial_weights(self.feed), {})
         logger.info(
             "%.3g M parameters, %d nodes an image, %s, mesh %s",
             sum(job.skeleton.shapes[name].size for name in job.skeleton.parameters) / 1e6,
@@ -125,7 +132,6 @@ class _Loop:
             journal.wait_for_save()
         elif resumed and resumed.meta.record and not logged:  # it died while evaluating
             self.review(resumed.meta.record, self.state)
-        self.batches = journal.enter_context(job.batches(self.position, self.config.augment))
         self.progress = journal.enter_context(contextlib.closing(Progress(job, self.step)))
         self.profiler = journal.enter_context(
             contextlib.closing(ProfilerWindow(self.config.profile, journal.run))

@@ -1,15 +1,13 @@
 """The progress bar, and the speed figures of the log."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator
-
-from tqdm import tqdm
 
 from hindsight_jax.storage.metrics import Record
 from hindsight_jax.training import hosts
 from hindsight_jax.training.accelerators import peak_flops
+from hindsight_jax.training.bars import progress_bar
 from hindsight_jax.training.job import Job
 
 
@@ -18,12 +16,10 @@ class Progress:
         self._batch_size = job.config.batch_size
         peak = peak_flops(job.mesh.local_devices[0])
         self._peak = peak and peak * job.mesh.size
-        self._bar = tqdm(
-            total=job.steps,
+        self._bar = progress_bar(
+            job.steps,
+            hosts.is_first(),
             initial=step,
-            disable=not hosts.is_first(),
-            mininterval=0.2 if sys.stderr.isatty() else 15,  # a log file wants few lines
-            maxinterval=60,
             bar_format="{percentage:3.0f}%|{bar:20}| {n}/{total} steps, {remaining} left{postfix}",
         )
         self.restart(step, 0)

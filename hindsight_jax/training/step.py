@@ -35,6 +35,7 @@ class TrainStep:
         self, config: Config, skeleton: Skeleton[Model], mesh: sharding.AnyMesh, phase: Phase
     ) -> None:
         self._config, self._skeleton, self._mesh = config, skeleton, mesh
+        self._remembers = phase.remembers
         self._trained = [name for name in skeleton.parameters if name.startswith(phase.trains)]
         settings = dataclasses.replace(config.optimizer, **phase.optimizer)
         if not config.init:  # slower early layers suit only weights that have already learned
@@ -82,7 +83,10 @@ class TrainStep:
     def _terms(self, weights: Weights, batch: Batch) -> dict[str, Term]:
         """The task's terms, with full-shaped weights that are zero for invalid examples."""
         model = self._skeleton(sharding.gather_weights(self._mesh, weights))
-        terms = self._config.task.losses(model, batch, self._config.augment)
+        task, augment = self._config.task, self._config.augment
+        if self._remembers and "image" in batch:
+            batch = {**batch, **jax.lax.stop_gradient(task.remember(model, batch, augment))}
+        terms = task.losses(model, batch, augment)
         for name, (value, weight, scale) in terms.items():
             valid = jnp.expand_dims(batch["valid"], tuple(range(1, value.ndim)))
             weight = jnp.broadcast_to(weight * valid, value.shape).astype(jnp.float32)

@@ -10,6 +10,7 @@ from PIL import Image
 
 import hindsight_jax as hs
 from hindsight_jax.cli.main import run
+from hindsight_jax.training.feed import Feed
 from hindsight_jax.training.initialising import initial_weights
 from hindsight_jax.training.job import resolve_job
 from hindsight_jax.training.sharding import build_mesh
@@ -39,7 +40,7 @@ def test_an_export_holds_the_runs_model_and_none_of_its_paths(exported, model, f
 
 def test_an_export_serves_as_init(exported, model, photos):
     config = micro_config("finetune", photos, init=exported, mesh__fsdp=2)
-    weights = initial_weights(resolve_job(config, None, build_mesh(config.mesh)))
+    weights = initial_weights(Feed(resolve_job(config, None, build_mesh(config.mesh))))
     np.testing.assert_equal(jax.device_get(weights), jax.device_get(model.weights))
 
 

@@ -11,8 +11,8 @@ from hindsight_jax.models.extractors import cnn_layers
 from hindsight_jax.models.flops import encoder_flops, extractor_flops
 from hindsight_jax.models.model import Model, Skeleton
 from hindsight_jax.models.position import periodic
+from hindsight_jax.models.presets import PRESETS, preset
 from hindsight_jax.models.readouts import read_out
-from hindsight_jax.models.spec import PRESETS, preset
 from tests import reference
 from tests.support import MICRO_MODEL
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import special
 
 from hindsight_jax.data.config import Augmentation
-from hindsight_jax.models.spec import preset
+from hindsight_jax.models.presets import preset
 from hindsight_jax.tasks.classification import Classification
 from hindsight_jax.tasks.task import Labels
 from tests import reference

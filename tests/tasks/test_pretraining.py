@@ -4,7 +4,7 @@ import pytest
 
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.errors import UserError
-from hindsight_jax.models.spec import preset
+from hindsight_jax.models.presets import preset
 from hindsight_jax.tasks.pretraining import Pretraining
 from hindsight_jax.tasks.task import Labels
 from tests import reference

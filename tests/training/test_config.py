@@ -2,7 +2,7 @@ import pytest
 
 from hindsight_jax.cli.main import run
 from hindsight_jax.errors import UserError
-from hindsight_jax.models.spec import PRESETS
+from hindsight_jax.models.presets import PRESETS
 from hindsight_jax.training.config_files import load_config
 from hindsight_jax.training.fields import Typed
 from hindsight_jax.training.job import resolve_architecture

@@ -7,6 +7,7 @@ import pytest
 
 from hindsight_jax.errors import UserError
 from hindsight_jax.training import sharding
+from hindsight_jax.training.feed import Feed
 from hindsight_jax.training.initialising import initial_weights
 from hindsight_jax.training.job import resolve_job
 from tests.support import micro_config, train
@@ -25,7 +26,7 @@ def assert_restored(weights, run, part):
 
 
 def test_the_same_classes_keep_the_head(photos, finetuned):
-    weights = initial_weights(job_of(photos, 4, init=finetuned, mesh__fsdp=4))
+    weights = initial_weights(Feed(job_of(photos, 4, init=finetuned, mesh__fsdp=4)))
     assert_restored(weights, finetuned, ("encoder.", "head."))
     assert weights["head.logits.kernel"].addressable_shards[0].data.shape == (4, 3)
 
@@ -33,7 +34,7 @@ def test_the_same_classes_keep_the_head(photos, finetuned):
 def test_another_class_count_keeps_the_encoder_and_says_so(photos, finetuned, tmp_path, caplog):
     two = shutil.copytree(photos, tmp_path / "two", ignore=shutil.ignore_patterns("red"))
     with caplog.at_level(logging.INFO, "hindsight_jax"):
-        weights = initial_weights(job_of(two, init=finetuned))
+        weights = initial_weights(Feed(job_of(two, init=finetuned)))
     assert_restored(weights, finetuned, "encoder.")
     assert weights["head.logits.kernel"].shape == (16, 2)
     assert "made a new head: the stored one is for 3 other classes" in caplog.text
@@ -57,7 +58,7 @@ def test_fine_tuning_on_a_deeper_quadtree_after_static_grids(photos, pretrained)
 )
 def test_an_encoder_that_does_not_fit_is_listed(photos, pretrained, change, message):
     with pytest.raises(UserError, match=message):
-        initial_weights(job_of(photos, init=pretrained, **change))
+        initial_weights(Feed(job_of(photos, init=pretrained, **change)))
 
 
 def test_an_init_that_does_not_exist_is_an_error(photos, tmp_path):
