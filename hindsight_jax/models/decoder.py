@@ -1,15 +1,11 @@
 """A transformer decoder whose queries attend to each other and to the graph."""
 
-import functools
-
 import jax
-import jax.numpy as jnp
 from flax import nnx
 
 from hindsight_jax.models.attention import Attention
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.layers import FeedForward, layer_norm
-from hindsight_jax.models.position import PositionEncoding
 
 
 class DecoderLayer(nnx.Module):
@@ -27,27 +23,3 @@ class DecoderLayer(nnx.Module):
         x += self.attention(normed, normed, valid)
         x += self.graph_attention(self.graph_norm(x), graph.nodes, graph.patches.valid)
         return x + self.ffn(self.ffn_norm(x))
-
-
-class PixelDecoder(nnx.Module):
-    """Section 6: from the meta of masked patches to their pixels."""
-
-    def __init__(self, encoder: Encoder, width: int, depth: int, heads: int, rngs: nnx.Rngs):
-        spec, dtype = encoder.spec, encoder.dtype
-        self.patch_size, self.remat = spec.patch_size, encoder.remat
-        self.position = PositionEncoding(spec, width, dtype, rngs)
-        self.layers = nnx.List(DecoderLayer(encoder, width, heads, rngs) for _ in range(depth))
-        self.final_norm = layer_norm(spec, width, dtype, rngs)
-        small = nnx.initializers.normal(0.1 * width**-0.5)
-        self.pixels = nnx.Linear(
-            width, 3 * spec.patch_size**2, kernel_init=small, dtype=dtype, rngs=rngs
-        )
-
-    def __call__(self, meta: jax.Array, valid: jax.Array, graph: Graph) -> jax.Array:
-        """(B, T, 3) to (B, T, H, H, 3), float32."""
-        x = self.position(meta)
-        for layer in self.layers:
-            apply = functools.partial(layer, valid=valid, graph=graph)
-            x = (jax.checkpoint(apply) if self.remat else apply)(x)
-        pixels = self.pixels(self.final_norm(x)).astype(jnp.float32)
-        return pixels.reshape(*valid.shape, self.patch_size, self.patch_size, 3)

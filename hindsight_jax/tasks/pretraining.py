@@ -11,10 +11,10 @@ from flax import nnx
 from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.errors import require, require_at_least
-from hindsight_jax.models.decoder import PixelDecoder
 from hindsight_jax.models.encoder import Blanks, Encoder, Graph
 from hindsight_jax.models.flops import decoder_flops
 from hindsight_jax.models.model import Model
+from hindsight_jax.models.pixel_decoder import PixelDecoder
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.masks import FILL, Masking, Targets
 from hindsight_jax.patches.painting import paint
