@@ -18,6 +18,9 @@ def build_optimizer(
     decayed = {name: name.endswith(".kernel") for name in names}
     if config.name == "muon":
         rule = _muon(config, decayed)
+    elif config.name == "sgd":
+        decay = optax.add_decayed_weights(config.weight_decay, decayed)
+        rule = optax.chain(decay, optax.sgd(1.0, momentum=config.b1 or None))
     else:
         build = {"adamw": optax.adamw, "lamb": optax.lamb}[config.name]
         rule = build(
@@ -59,13 +62,14 @@ def _layers_above(name: str, depth: int) -> int:
 
 
 def learning_rates(config: OptimizerConfig, batch_size: int, steps: int) -> np.ndarray:
-    """One for each step: a linear warm-up, then a cosine. Neither end wastes a step at zero."""
+    """One for each step: a linear warm-up, then the schedule. Neither end wastes a step at zero."""
     power = {"none": 0, "sqrt": 0.5, "linear": 1}[config.scaling]
     peak = config.learning_rate * (batch_size / config.reference_batch) ** power
     warmup = max(1, round(config.warmup * steps))
     step = np.arange(1, steps + 1)
     cosine = (1 + np.cos(np.pi * (step - warmup) / (steps + 1 - warmup))) / 2
-    return (peak * np.where(step < warmup, step / warmup, cosine)).astype(np.float32)
+    later = cosine if config.schedule == "cosine" else 1.0
+    return (peak * np.where(step < warmup, step / warmup, later)).astype(np.float32)
 
 
 def average_decay(config: OptimizerConfig, step: int) -> float:
