@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,10 +14,15 @@ from jax.typing import DTypeLike
 from hindsight_jax.models.aggregator import Aggregator, Candidates
 from hindsight_jax.models.extractors import Extractors
 from hindsight_jax.models.graph import GraphLayer
-from hindsight_jax.models.layers import layer_norm
+from hindsight_jax.models.layers import layer_norm, scaled
 from hindsight_jax.models.position import PositionEncoding
 from hindsight_jax.models.spec import EncoderSpec
+from hindsight_jax.models.vit_embedding import VitEmbedding
 from hindsight_jax.patches.cutting import Patches, cut
+
+_ADDITION = re.compile(
+    r"encoder\.(extractors|aggregator|position|gates|layers\.\d+\.ffn\.queried)\."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -36,6 +42,22 @@ class Blanks(NamedTuple):
     fewest: int  # in any image
 
 
+class Gates(nnx.Module):
+    """Scales on what HindSight adds to a ViT. At zero, the encoder is that ViT exactly."""
+
+    def __init__(self, spec: EncoderSpec) -> None:
+        def gate() -> nnx.Param | None:
+            return nnx.Param(jnp.zeros(spec.width)) if spec.is_vit else None
+
+        self.features, self.position = gate(), gate()
+        self.answers = nnx.List(gate() for _ in spec.querying_layers)
+
+
+def is_addition(name: str) -> bool:
+    """Whether a model's weight is one that a public ViT does not have."""
+    return bool(_ADDITION.match(name))
+
+
 class Encoder(nnx.Module):
     def __init__(
         self,
@@ -46,10 +68,14 @@ class Encoder(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.spec, self.dtype, self.remat = spec, jnp.dtype(dtype), remat
-        self.extractors = Extractors(spec, self.dtype, rngs)
-        if spec.aggregates:
-            self.aggregator = Aggregator(spec, self.dtype, rngs)
-        self.position = PositionEncoding(spec, spec.width, self.dtype, rngs)
+        if spec.is_vit:
+            self.embedding = VitEmbedding(spec, self.dtype, rngs)
+        if spec.additions:
+            self.extractors = Extractors(spec, self.dtype, rngs)
+            if spec.aggregates:
+                self.aggregator = Aggregator(spec, self.dtype, rngs)
+            self.position = PositionEncoding(spec, spec.width, self.dtype, rngs)
+            self.gates = Gates(spec)
         if spec.class_token:
             self.token = nnx.Param(0.02 * jax.random.normal(rngs.params(), (spec.width,)))
         self.layers = nnx.List(
@@ -67,14 +93,20 @@ class Encoder(nnx.Module):
         self, patches: Patches, *, blanks: Blanks | None = None, attention: bool = False
     ) -> Graph:
         spec, valid = self.spec, patches.valid
-        features = self._maybe_remat(lambda: self._extract(patches, blanks))()
-        if spec.aggregates:
-            candidates = self.aggregator.prepare(features)
-            x, log_choice = self.aggregator(candidates)
-        else:
-            candidates = Candidates(features, features)
-            x, log_choice = features[:, :, 0], None
-        x += self.position(_zero_padding(patches.meta, valid))
+        pixels = _zero_padding(patches.pixels, valid) if spec.padded else patches.pixels
+        branches, log_choice = [], None
+        if spec.is_vit:
+            branches.append(self.embedding(pixels, _zero_padding(patches.boxes, valid), valid))
+        if spec.additions:
+            features = self._maybe_remat(lambda: self._extract(pixels, patches.level, blanks))()
+            if spec.aggregates:
+                candidates = self.aggregator.prepare(features)
+                chosen, log_choice = self.aggregator(candidates)
+            else:
+                candidates, chosen = Candidates(features, features), features[:, :, 0]
+            position = self.position(_zero_padding(patches.meta, valid))
+            branches += scaled(chosen, self.gates.features), scaled(position, self.gates.position)
+        x = functools.reduce(jnp.add, branches)
 
         tokens = int(spec.class_token)
         if tokens:
@@ -100,12 +132,9 @@ class Encoder(nnx.Module):
             attention=jnp.stack(weights, axis=1) if weights else None,
         )
 
-    def _extract(self, patches: Patches, blanks: Blanks | None) -> jax.Array:
-        pixels = patches.pixels
-        if self.spec.padded:
-            pixels = _zero_padding(pixels, patches.valid)
+    def _extract(self, pixels: jax.Array, level: jax.Array, blanks: Blanks | None) -> jax.Array:
         if self.spec.routing == "own_level":
-            return self.extractors.by_own_level(pixels, patches.level)
+            return self.extractors.by_own_level(pixels, level)
         if blanks is not None and blanks.fewest > 1:
             return self.extractors.skipping_blanks(pixels, *blanks)
         return self.extractors(pixels)
@@ -116,7 +145,7 @@ class Encoder(nnx.Module):
             answer = self.aggregator(candidates, query[:, tokens:], turn).features
         else:
             answer = candidates.features[:, :, 0]
-        return jnp.pad(answer, ((0, 0), (tokens, 0), (0, 0)))
+        return jnp.pad(scaled(answer, self.gates.answers[turn]), ((0, 0), (tokens, 0), (0, 0)))
 
     def _maybe_remat(self, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
         return jax.checkpoint(function) if self.remat else function

@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
@@ -11,6 +12,10 @@ from hindsight_jax.models.spec import EncoderSpec
 
 def layer_norm(spec: EncoderSpec, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(width, epsilon=spec.norm_epsilon, dtype=dtype, rngs=rngs)
+
+
+def scaled(x: jax.Array, scale: nnx.Param | None) -> jax.Array:
+    return x if scale is None else x * scale[...].astype(x.dtype)
 
 
 class FeedForward(nnx.Module):
@@ -25,10 +30,11 @@ class FeedForward(nnx.Module):
     ) -> None:
         linear = functools.partial(nnx.Linear, dtype=dtype, rngs=rngs)
         self.activation = activation
-        self.hidden = linear(width, hidden)
+        inputs = 2 * hidden if activation == "swiglu" else hidden
+        self.hidden = linear(width, inputs)
         if queried:
             # The same function as concatenating, and a plain transformer's weights still fit.
-            self.queried = linear(width, hidden, use_bias=False)
+            self.queried = linear(width, inputs, use_bias=False)
         self.output = linear(hidden, width)
 
     def __call__(self, x: jax.Array, queried: jax.Array | None = None) -> jax.Array:
@@ -37,4 +43,7 @@ class FeedForward(nnx.Module):
             hidden += self.queried(queried)
         if self.activation == "relu":
             return self.output(jax.nn.relu(hidden))
+        if self.activation == "swiglu":
+            gate, value = jnp.split(hidden, 2, axis=-1)
+            return self.output(jax.nn.silu(gate) * value)
         return self.output(jax.nn.gelu(hidden, approximate=False))
