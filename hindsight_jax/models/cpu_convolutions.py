@@ -59,6 +59,8 @@ def _run_stage(x: jax.Array, parameters: Parameters, pool: bool) -> jax.Array:
     values = down * across * max(bias.size for _, bias in parameters)
     # Chunks cut N and never B, which may be sharded.
     most = max(_CHUNK_PATCHES, _CHUNK_VALUES // values)
+    if batch * count * values <= 2 * _CHUNK_VALUES:  # joining two chunks costs more than it saves
+        most = batch * count
     chunks, size = split_evenly(count, math.ceil(most / batch))
 
     padded = (rows * down + halo[0], columns * across + halo[1], x.shape[2], batch, chunks * size)

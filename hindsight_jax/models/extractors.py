@@ -1,6 +1,7 @@
 """Section 4.2: k networks of one shape, their parameters stacked on a leading axis."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from hindsight_jax.models.convolutions import convolve_stack
+from hindsight_jax.models.natural_images import whitening_matrix
 from hindsight_jax.models.spec import EncoderSpec
 
 # The kernel sizes between two pools, by the least side that they apply to.
@@ -37,6 +39,34 @@ def cnn_layers(patch_size: int, channels: int) -> list[Convolution]:
     return [*layers, Convolution(size, inputs, 8 * channels, 1, False)]
 
 
+def stem_layers(patch_size: int, channels: int) -> list[Convolution]:
+    """One convolution a pool, each twice as wide as the last. The final one ends at 1 x 1."""
+    layers = []
+    size, inputs, outputs = patch_size, 3, channels
+    while size > 3:
+        kernel = 2 if size % 2 else 3  # an even output, so that the pool loses no row
+        layers.append(Convolution(kernel, inputs, outputs, size - kernel + 1, True))
+        size, inputs, outputs = layers[-1].size // 2, outputs, min(2 * outputs, 8 * channels)
+    return [*layers, Convolution(size, inputs, outputs, 1, False)]
+
+
+def convolutions(spec: EncoderSpec) -> list[tuple[int, Convolution]]:
+    """Each convolution, after the number of its copies: one for a layer of the shared stem."""
+    if spec.extractor == "linear":
+        return []
+    if not spec.shared_stem:
+        return [(spec.extractors, layer) for layer in cnn_layers(spec.patch_size, spec.channels)]
+    *stem, last = stem_layers(spec.patch_size, spec.channels)
+    return [*((1, layer) for layer in stem), (spec.extractors, last)]
+
+
+def dense_shapes(spec: EncoderSpec) -> list[tuple[int, int]]:
+    if spec.extractor == "linear":
+        return [(3 * spec.patch_size**2, spec.width)]
+    _, last = convolutions(spec)[-1]
+    return [(last.outputs, spec.width), (spec.width, spec.width)][: spec.dense_layers]
+
+
 class StackedLayer(nnx.Module):
     """One layer's kernel and bias in each extractor."""
 
@@ -49,11 +79,10 @@ class StackedLayer(nnx.Module):
 class Extractors(nnx.Module):
     def __init__(self, spec: EncoderSpec, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.spec, self.dtype = spec, dtype
-        layers = cnn_layers(spec.patch_size, spec.channels) if spec.extractor == "cnn" else []
-        self.pools = tuple(layer.pool for layer in layers)
+        self.pools = tuple(layer.pool for _, layer in convolutions(spec))
         self.convolutions = nnx.List(
-            StackedLayer(spec.extractors, (c.kernel, c.kernel, c.inputs, c.outputs), 2, rngs)
-            for c in layers
+            StackedLayer(copies, (c.kernel, c.kernel, c.inputs, c.outputs), 2, rngs)
+            for copies, c in convolutions(spec)
         )
         self.dense = nnx.List(
             StackedLayer(spec.extractors, shape, 1, rngs) for shape in dense_shapes(spec)
@@ -61,21 +90,24 @@ class Extractors(nnx.Module):
 
     def __call__(self, pixels: jax.Array, chosen: slice = slice(None)) -> jax.Array:
         """(B, P, H, H, 3) in 0..1 to the chosen extractors' feature vectors, (B, P, k, d)."""
-        spec = self.spec
+        spec, depth = self.spec, len(self.convolutions)
         x = ((pixels - jnp.array(spec.pixel_mean)) / jnp.array(spec.pixel_std)).astype(self.dtype)
-
-        def take(parameter: nnx.Param) -> jax.Array:
-            return parameter[...][chosen].astype(self.dtype)
-
-        if self.convolutions:
-            kernels = [take(layer.kernel) for layer in self.convolutions]
-            biases = [take(layer.bias) for layer in self.convolutions]
-            x = convolve_stack(x, kernels, biases, self.pools)
-        else:
+        layers = [*self.convolutions, *self.dense]
+        kernels, biases = [each.kernel[...] for each in layers], [each.bias[...] for each in layers]
+        if spec.whiten:
+            kernels[0] = _whitened(kernels[0])
+        kernels, biases = (
+            [(part[chosen] if len(part) > 1 else part).astype(self.dtype) for part in parts]
+            for parts in (kernels, biases)
+        )
+        if not depth:
             x = x.reshape(*x.shape[:2], 1, -1)
-        for index, layer in enumerate(self.dense):
-            x = jax.nn.relu(x) if index else x
-            x = jnp.einsum("bpki,kio->bpko", x, take(layer.kernel)) + take(layer.bias)
+        elif spec.shared_stem:
+            x = _after_stem(x, kernels[:depth], biases[:depth], self.pools)
+        else:
+            x = convolve_stack(x, kernels[:depth], biases[:depth], self.pools)
+        for index, (kernel, bias) in enumerate(zip(kernels[depth:], biases[depth:], strict=True)):
+            x = jnp.einsum("bpki,kio->bpko", jax.nn.relu(x) if index else x, kernel) + bias
         return x
 
     def by_own_level(self, pixels: jax.Array, level: jax.Array) -> jax.Array:
@@ -102,7 +134,18 @@ class Extractors(nnx.Module):
         return jax.vmap(lambda x, rows: x[rows])(features, source)
 
 
-def dense_shapes(spec: EncoderSpec) -> list[tuple[int, int]]:
-    if spec.extractor == "linear":
-        return [(3 * spec.patch_size**2, spec.width)]
-    return [(8 * spec.channels, spec.width), (spec.width, spec.width)][: spec.dense_layers]
+def _whitened(kernel: jax.Array) -> jax.Array:
+    """The kernel that does to pixels what this one would do to whitened pixels."""
+    rows = kernel.reshape(len(kernel), -1, kernel.shape[-1])
+    matrix = whitening_matrix(math.isqrt(rows.shape[1] // 3))
+    return jnp.matmul(matrix, rows, precision="highest").reshape(kernel.shape)
+
+
+def _after_stem(
+    x: jax.Array, kernels: list[jax.Array], biases: list[jax.Array], pools: tuple[bool, ...]
+) -> jax.Array:
+    """The extractors' own convolutions share their input, so they run as one wide one."""
+    *stem, own = kernels
+    wide = jnp.moveaxis(own, 0, 3).reshape(1, *own.shape[1:4], -1)
+    features = convolve_stack(x, [*stem, wide], [*biases[:-1], biases[-1].reshape(1, -1)], pools)
+    return features.reshape(*x.shape[:2], *biases[-1].shape)

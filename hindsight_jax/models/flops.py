@@ -4,32 +4,37 @@ These are the plain model's matrix products, at two operations a multiply-add, w
 runs. XLA's own count takes a loop's body once and rematerialised work twice.
 """
 
-from hindsight_jax.models.extractors import cnn_layers, dense_shapes
+from hindsight_jax.models.extractors import convolutions, dense_shapes
 from hindsight_jax.models.spec import EncoderSpec
 
 
 def extractor_flops(spec: EncoderSpec) -> int:
-    """One extractor on one patch."""
-    layers = cnn_layers(spec.patch_size, spec.channels) if spec.extractor == "cnn" else []
-    convolutions = sum((c.size * c.kernel) ** 2 * c.inputs * c.outputs for c in layers)
-    return 2 * (convolutions + sum(inputs * outputs for inputs, outputs in dense_shapes(spec)))
+    """On one patch."""
+    used = spec.extractors if spec.routing == "all" else 1
+    total = used * sum(inputs * outputs for inputs, outputs in dense_shapes(spec))
+    for copies, c in convolutions(spec):
+        total += min(copies, used) * (c.size * c.kernel) ** 2 * c.inputs * c.outputs
+    return 2 * total
 
 
-def encoder_flops(spec: EncoderSpec) -> int:
-    nodes, width, hidden = spec.node_count, spec.width, spec.aggregator_width
+def encoder_flops(spec: EncoderSpec, dropped: int = 0) -> int:
+    nodes, width, hidden = spec.node_count - dropped, spec.width, spec.aggregator_width
     length, queries = nodes + spec.class_token, len(spec.querying_layers)
-    total = nodes * extractor_flops(spec) * (spec.extractors if spec.routing == "all" else 1)
-    total += nodes * _position_flops(spec, width)
-    total += spec.depth * _attention_flops(length, length, width, width)
-    total += 2 * length * width * spec.ffn_width * (2 * spec.depth + queries)
+    inward = 2 if spec.activation == "swiglu" else 1
+    total = spec.depth * _attention_flops(length, length, width, width)
+    total += 2 * length * width * spec.ffn_width * (spec.depth + inward * (spec.depth + queries))
+    if spec.is_vit:
+        total += 2 * nodes * width * (3 * spec.patch_size**2 + spec.position_table**2)
+    if spec.additions:
+        total += nodes * (extractor_flops(spec) + _position_flops(spec, width))
     if spec.aggregates:
         total += 2 * nodes * hidden * (spec.extractors * width + queries * (width + hidden))
     return total
 
 
-def decoder_flops(spec: EncoderSpec, targets: int, width: int, depth: int) -> int:
+def decoder_flops(spec: EncoderSpec, targets: int, width: int, depth: int, dropped: int) -> int:
     layer = _attention_flops(targets, targets, width, width)
-    layer += _attention_flops(targets, spec.node_count, width, spec.width)
+    layer += _attention_flops(targets, spec.node_count - dropped, width, spec.width)
     layer += 16 * targets * width**2
     return depth * layer + targets * (_position_flops(spec, width) + 6 * width * spec.patch_size**2)
 

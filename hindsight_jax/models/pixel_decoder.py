@@ -26,11 +26,14 @@ class PixelDecoder(nnx.Module):
             width, 3 * spec.patch_size**2, kernel_init=small, dtype=dtype, rngs=rngs
         )
 
-    def __call__(self, meta: jax.Array, valid: jax.Array, graph: Graph) -> jax.Array:
-        """(B, T, 3) to (B, T, H, H, 3), float32."""
+    def __call__(
+        self, meta: jax.Array, valid: jax.Array, graph: Graph
+    ) -> tuple[jax.Array, jax.Array]:
+        """(B, T, 3) to float32 (B, T, H, H, 3), and the (B, T, width) that they are read from."""
         x = self.position(meta)
         for layer in self.layers:
             apply = functools.partial(layer, valid=valid, graph=graph)
             x = (jax.checkpoint(apply) if self.remat else apply)(x)
-        pixels = self.pixels(self.final_norm(x)).astype(jnp.float32)
-        return pixels.reshape(*valid.shape, self.patch_size, self.patch_size, 3)
+        x = self.final_norm(x)
+        pixels = self.pixels(x).astype(jnp.float32)
+        return pixels.reshape(*valid.shape, self.patch_size, self.patch_size, 3), x

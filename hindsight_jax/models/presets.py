@@ -5,6 +5,8 @@ from typing import Any
 from hindsight_jax.errors import require_choice
 from hindsight_jax.models.spec import EncoderSpec
 
+_STEM = {"shared_stem": True, "whiten": True}
+
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
@@ -15,7 +17,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "tiny": {
         "levels": 3, "patch_size": 8,
-        "extractors": 2, "channels": 32, "aggregator_width": 32,
+        "extractors": 2, "channels": 64, "aggregator_width": 32, **_STEM,
         "width": 96, "depth": 2, "heads": 3, "ffn_width": 192, "activation": "relu",
     },
     "small": {

@@ -27,6 +27,14 @@ def locate(layout: Layout, number: jax.Array) -> Cells:
     return Cells(layout.first_level + depth, row, column, side)
 
 
+def numbers(layout: Layout, level: jax.Array, boxes: jax.Array) -> jax.Array:
+    """From cells' levels and boxes back to their numbers. Padding gives cell 0."""
+    depth = jnp.maximum(level - layout.first_level, 0)
+    side = layout.side(layout.first_level) << depth
+    column, row = (jnp.round(boxes[..., axis] * side).astype(jnp.int32) for axis in (0, 1))
+    return _starts(layout)[depth] + row * side + column
+
+
 def parent_numbers(layout: Layout, cells: Cells) -> jax.Array:
     """-1 for a cell of the first level kept."""
     depth = cells.level - layout.first_level

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from hindsight_jax.errors import require
 from hindsight_jax.patches import cells
+from hindsight_jax.patches.cutting import Patches
 from hindsight_jax.patches.layout import Layout
 from hindsight_jax.patches.pyramid import all_patches, build_pyramid, tiles
 
@@ -56,6 +57,13 @@ class Masking:
         )
 
     @property
+    def fewest_finest_blanks(self) -> int:
+        """How many of those are sure to be of the finest level, and so nobody's parent."""
+        if self.layout.splits is not None:
+            return 0
+        return min(count * 4 ** (self.layout.levels - n) for n, count in self.hidden_cells.items())
+
+    @property
     def target_count(self) -> int:
         """Room for every hidden patch or, in a quadtree, for the hidden share of its budget."""
         layout = self.layout
@@ -86,6 +94,12 @@ class Masking:
         sides = map(self.layout.side, self.layout.kept_levels)
         return jnp.concatenate([tiles(mask, side).all((1, 2)) for side in sides])
 
+    def blank_nodes(self, mask: jax.Array, patches: Patches) -> jax.Array:
+        """(P,): the same for the nodes that the layout cut."""
+        if self.layout.splits is None:
+            return self.blanks(mask)
+        return self.blanks(mask)[cells.numbers(self.layout, patches.level, patches.boxes)]
+
     def targets(
         self, key: jax.Array, canvas: jax.Array, mask: jax.Array, aspect: jax.Array | float
     ) -> Targets:
@@ -101,3 +115,9 @@ class Masking:
             level=located.level,
             valid=blanks[numbers],
         )
+
+
+def drop_blanks(patches: Patches, blank: jax.Array, count: int) -> tuple[Patches, jax.Array]:
+    """One image's patches and their `blank` flags, without the last `count` blanks."""
+    kept = jnp.sort(jnp.argsort(blank)[: len(blank) - count])
+    return jax.tree.map(lambda values: values[kept], (patches, blank))

@@ -10,10 +10,9 @@ from collections.abc import Iterable
 import jax
 
 from hindsight_jax.models.convolutions import KEPT_VALUES
-from hindsight_jax.models.extractors import cnn_layers
+from hindsight_jax.models.extractors import convolutions
 from hindsight_jax.models.model import Model, Skeleton
 from hindsight_jax.models.spec import EncoderSpec
-from hindsight_jax.patches.masks import Masking
 from hindsight_jax.tasks.pretraining import Pretraining
 from hindsight_jax.tasks.task import Phase
 from hindsight_jax.training import sharding
@@ -75,7 +74,8 @@ def _pixels(spec: EncoderSpec, item: int) -> int:
 
 def _blocks(config: Config, spec: EncoderSpec, item: int, tensor: int) -> list[float]:
     """Bytes an image for each part that `remat` recomputes as one."""
-    task, nodes, width = config.task, spec.node_count, spec.width
+    task, width = config.task, spec.width
+    nodes = spec.node_count - (task.dropped(spec) if isinstance(task, Pretraining) else 0)
     # GELU keeps its input and its slope beside its output.
     hidden_copies = 3 if spec.activation == "gelu" else 1
 
@@ -91,17 +91,19 @@ def _blocks(config: Config, spec: EncoderSpec, item: int, tensor: int) -> list[f
     layers = [layer + query * (index in spec.querying_layers) for index in range(spec.depth)]
     if not isinstance(task, Pretraining):
         return [_extractors(spec, nodes) * item, *layers]
-    masking = Masking(spec, task.mask_ratio)
+    masking = task.masking(spec)
     targets, width, heads = masking.target_count, task.decoder_width, task.decoder_heads
     decoder = attention(targets, targets, width, heads) + attention(targets, nodes, width, heads)
     decoder += feed_forward(targets, width, 4 * width)
-    patches = nodes - max(masking.fewest_blanks - 1, 0)
-    return [_extractors(spec, patches) * item, *layers, *[decoder] * task.decoder_depth]
+    patches = min(nodes, spec.node_count - masking.fewest_blanks + 1)
+    blocks = [_extractors(spec, patches) * item, *layers, *[decoder] * task.decoder_depth]
+    return [task.view_count * block for block in blocks]
 
 
 def _extractors(spec: EncoderSpec, patches: int) -> float:
     """Values an image."""
-    layers = cnn_layers(spec.patch_size, spec.channels) if spec.extractor == "cnn" else []
-    passes = patches * (spec.extractors if spec.routing == "all" or spec.splits else 1)
-    values = passes * sum(layer.size**2 * layer.outputs for layer in layers)
-    return values / max(1, math.ceil(values / KEPT_VALUES)) + passes * spec.width
+    if not spec.additions:
+        return patches * spec.width
+    used = spec.extractors if spec.routing == "all" or spec.splits else 1
+    values = patches * sum(min(n, used) * c.size**2 * c.outputs for n, c in convolutions(spec))
+    return values / max(1, math.ceil(values / KEPT_VALUES)) + patches * used * spec.width

@@ -6,18 +6,26 @@ from collections.abc import Iterable
 import numpy as np
 import optax
 
+from hindsight_jax.models.encoder import is_addition
 from hindsight_jax.training.config import OptimizerConfig
+
+_ADDITIONS_PACE = 30  # they start behind gates at zero, so they can learn faster without harm
 
 
 def build_optimizer(
-    config: OptimizerConfig, names: Iterable[str], depth: int
+    config: OptimizerConfig, names: Iterable[str], depth: int, public: bool = False
 ) -> optax.GradientTransformation:
-    """At a rate of 1. The step takes the rate as an argument, so no schedule is compiled in."""
+    """At a rate of 1. The step takes the rate as an argument, so no schedule is compiled in.
+
+    `public` says that the encoder holds public ViT weights, which take a rate of their own.
+    """
     names = list(names)
     # By name, not by rank: the stacked extractors' biases are matrices.
     decayed = {name: name.endswith(".kernel") for name in names}
     if config.name == "muon":
-        rule = _muon(config, decayed)
+        # Muon would also stir the directions of a public kernel that the gradient barely touches.
+        kept = ("encoder.",) if public else ()
+        rule = _muon(config, {name: decayed[name] and not name.startswith(kept) for name in names})
     elif config.name == "sgd":
         decay = optax.add_decayed_weights(config.weight_decay, decayed)
         rule = optax.chain(decay, optax.sgd(1.0, momentum=config.b1 or None))
@@ -26,7 +34,7 @@ def build_optimizer(
         rule = build(
             1.0, b1=config.b1, b2=config.b2, weight_decay=config.weight_decay, mask=decayed
         )
-    scales = {name: config.layer_decay ** _layers_above(name, depth) for name in names}
+    scales = {name: _share_of_rate(config, name, depth, public) for name in names}
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm or np.inf),
         rule,
@@ -53,6 +61,14 @@ def _muon(config: OptimizerConfig, kernels: dict[str, bool]) -> optax.GradientTr
         muon_weight_dimension_numbers=lambda weights: {name: axes(name) for name in weights},
         consistent_rms=0.2,
     )
+
+
+def _share_of_rate(config: OptimizerConfig, name: str, depth: int, public: bool) -> float:
+    decay = config.layer_decay ** _layers_above(name, depth)
+    if not (public and name.startswith("encoder.") and config.learning_rate):
+        return decay
+    share = config.public_rate / config.learning_rate
+    return min(1, _ADDITIONS_PACE * share) if is_addition(name) else min(1, share) * decay
 
 
 def _layers_above(name: str, depth: int) -> int:
