@@ -20,7 +20,7 @@ class Patches:
     meta: jax.Array  # (P, 3): x, y, A
     boxes: jax.Array  # (P, 4): left, top, right, bottom, as fractions of the image
     level: jax.Array  # (P,)
-    parent: jax.Array  # (P,): an index into the patches, or -1 for a root
+    parent: jax.Array  # (P,): an index into the patches, or -1 if it has none among them
     valid: jax.Array  # (P,)
 
 
@@ -37,7 +37,7 @@ def cut(layout: Layout, canvas: jax.Array, aspect: jax.Array | float = 1.0) -> P
     parents = cells.parent_numbers(layout, located)
     if layout.splits is not None:
         found = jnp.searchsorted(numbers, parents, method="compare_all")
-        parents = jnp.where(parents < 0, -1, found)
+        parents = jnp.where(layout.parents & (parents >= 0), found, -1)
 
     def pad(values: jax.Array, fill: int = 0) -> jax.Array:
         widths = [(0, layout.node_count - len(numbers))] + [(0, 0)] * (values.ndim - 1)

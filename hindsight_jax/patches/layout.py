@@ -6,7 +6,7 @@ from typing import Any
 
 from hindsight_jax.errors import require, require_at_least, require_choice
 
-SCORES = ("detail", "deviation", "summed")
+SCORES = ("detail", "deviation", "summed", "peak")
 MAX_CANVAS = 16_384
 MAX_NODES = 65_536
 
@@ -27,6 +27,7 @@ class Layout:
     first_level: int = 1
     splits: int | None = None
     score: Score = "detail"
+    parents: bool = True  # whether a quadtree's split cells stay nodes
     # The k in A = 1 + 2 log4(area) / k. It stays with the weights when levels are added.
     area_levels: int | None = None
 
@@ -79,7 +80,11 @@ class Layout:
 
     @property
     def node_count(self) -> int:
-        return self.cell_count if self.splits is None else self.root_count + 4 * self.splits
+        if self.splits is None:
+            return self.cell_count
+        if self.parents:
+            return self.root_count + 4 * self.splits
+        return self.root_count + 3 * min(self.splits, self.start(self.levels))
 
     @property
     def padded(self) -> bool:

@@ -14,10 +14,14 @@ def quadtree_cells(layout: Layout, pyramid: Pyramid) -> jax.Array:
     assert layout.splits is not None
     roots = jnp.arange(layout.root_count)
     if layout.splits >= layout.start(layout.levels):
-        return jnp.arange(layout.cell_count)
+        return jnp.arange(0 if layout.parents else layout.start(layout.levels), layout.cell_count)
     split = greedy_order(layout, split_scores(layout, pyramid))[: layout.splits]
     children = cells.child_numbers(layout, cells.locate(layout, split))
-    return jnp.concatenate([roots, jnp.sort(children.ravel())])
+    numbers = jnp.concatenate([roots, jnp.sort(children.ravel())])
+    if layout.parents:
+        return numbers
+    leaves = jnp.where(jnp.isin(numbers, split), layout.cell_count, numbers)
+    return jnp.sort(leaves)[: layout.node_count]
 
 
 def greedy_order(layout: Layout, scores: jax.Array) -> jax.Array:

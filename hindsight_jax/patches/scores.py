@@ -14,7 +14,12 @@ def split_scores(layout: Layout, pyramid: Pyramid) -> jax.Array:
     if callable(layout.score):
         return jnp.concatenate([_own_scores(layout, pyramid, level) for level in levels])
     scores = _lost_detail(layout, pyramid)
-    if layout.score != "detail":
+    if layout.score == "peak":
+        # The most that any smallest cell within loses, so a small, sharp thing outranks wide areas.
+        for level in reversed(levels[:-1]):
+            side = layout.side(level)
+            scores[level] = scores[level + 1].reshape(side, 2, side, 2).max((1, 3)).ravel()
+    elif layout.score != "detail":
         # The squared deviation over a cell's canvas pixels is what rescaling loses plus the
         # deviation that is left in the rescaled patch, so the canvas is read only once.
         for level in levels:
