@@ -9,6 +9,7 @@ import optax
 from hindsight_jax.models.encoder import is_addition
 from hindsight_jax.training.config import OptimizerConfig
 
+_LINEAR_DECAY = 0.75  # the last share of the steps after the warm-up; the peak holds until then
 _ADDITIONS_PACE = 30  # they start behind gates at zero, so they can learn faster without harm
 
 
@@ -83,8 +84,12 @@ def learning_rates(config: OptimizerConfig, batch_size: int, steps: int) -> np.n
     peak = config.learning_rate * (batch_size / config.reference_batch) ** power
     warmup = max(1, round(config.warmup * steps))
     step = np.arange(1, steps + 1)
-    cosine = (1 + np.cos(np.pi * (step - warmup) / (steps + 1 - warmup))) / 2
-    later = cosine if config.schedule == "cosine" else 1.0
+    done = (step - warmup) / (steps + 1 - warmup)
+    later = {
+        "cosine": (1 + np.cos(np.pi * done)) / 2,
+        "linear": np.minimum(1, (1 - done) / _LINEAR_DECAY),
+        "constant": 1.0,
+    }[config.schedule]
     return (peak * np.where(step < warmup, step / warmup, later)).astype(np.float32)
 
 
