@@ -7,8 +7,9 @@ from hindsight_jax.data.config import Augmentation
 
 _LUMA = (0.299, 0.587, 0.114)
 _FILL = 0.5
+_MOVES = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 OPERATIONS = (
-    *("identity", "rotate", "shear_x", "shear_y", "translate_x", "translate_y"),
+    *("identity", *_MOVES),
     *("brightness", "colour", "contrast", "sharpness", "autocontrast", "posterize", "solarize"),
 )
 
@@ -47,12 +48,21 @@ def _neighbours(pixels: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
     )
 
 
-def distort(key: jax.Array, image: jax.Array, augment: Augmentation) -> jax.Array:
-    """RandAugment on one float32 (s, s, 3) image in 0..1.
+def distort(
+    key: jax.Array, image: jax.Array, augment: Augmentation, moves: bool = True
+) -> jax.Array:
+    """A shift and RandAugment on one float32 (s, s, 3) image in 0..1.
+
+    Without `moves`, RandAugment leaves the pixels in place, as boxes need.
 
     Under `vmap` a choice among operations would run them all for each draw. So the draws only set
     the strengths, mostly zero, of one pass through every operation in a fixed order.
     """
+    if reach := round(augment.shift * len(image)):
+        # Unlike a crop of a small image, this blurs nothing.
+        top, left = jax.random.randint(jax.random.fold_in(key, 1), (2,), 0, 2 * reach + 1)
+        padded = jnp.pad(image, [(reach, reach), (reach, reach), (0, 0)], mode="reflect")
+        image = jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
     if augment.randaugment_ops == 0:
         return image
     choice, sign = jax.random.uniform(key, (2, augment.randaugment_ops, 1))
@@ -62,6 +72,8 @@ def distort(key: jax.Array, image: jax.Array, augment: Augmentation) -> jax.Arra
     strengths = dict(zip(OPERATIONS, signed, strict=True))
     for name in ("autocontrast", "posterize", "solarize"):  # These have no direction.
         strengths[name] = drawn[:, OPERATIONS.index(name)].any() * magnitude
+    if not moves:
+        strengths |= dict.fromkeys(_MOVES, jnp.zeros(()))
     return apply_operations(image, strengths)
 
 

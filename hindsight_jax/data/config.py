@@ -27,6 +27,7 @@ class DataConfig:
     eval: str = ""
     holdout: float = 0.1  # Share of `train` to evaluate on when there is no evaluation data.
     tfds_dir: str = ""
+    images: str = ""  # The folder of the images that an annotation file names, if not beside it.
     workers: int = -1  # Decoding processes; 0 decodes in this process, -1 chooses.
     max_broken: float = 0.01  # Share of unreadable files past which training stops.
 
@@ -46,6 +47,7 @@ class Augmentation:
 
     crop_area: float = 1.0  # Least share of the area that a random resized crop keeps.
     flip: bool = False
+    shift: float = 0.0  # Most share of the side that an image moves by, in whole pixels.
     randaugment_ops: int = 0
     randaugment_magnitude: float = 9.0  # Out of 30, as in torchvision.
     mixup: float = 0.0  # Alpha of the Beta distribution; 0 is off.
@@ -56,6 +58,7 @@ class Augmentation:
         _check_types(self, "augment")
         for name, holds, expected in [
             ("crop_area", 0 < self.crop_area <= 1, "above 0 and at most 1"),
+            ("shift", 0 <= self.shift <= 0.5, "from 0 to 0.5"),
             ("randaugment_ops", 0 <= self.randaugment_ops <= 8, "from 0 to 8"),
             ("randaugment_magnitude", 0 <= self.randaugment_magnitude <= 30, "from 0 to 30"),
             ("mixup", 0 <= self.mixup <= 100, "from 0 to 100"),
@@ -66,4 +69,5 @@ class Augmentation:
 
     @property
     def changes_pixels(self) -> bool:
-        return self.crop_area < 1 or any((self.flip, self.randaugment_ops, self.mixup, self.cutmix))
+        others = self.flip, self.shift, self.randaugment_ops, self.mixup, self.cutmix
+        return self.crop_area < 1 or any(others)

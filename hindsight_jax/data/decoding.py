@@ -32,12 +32,12 @@ def decode(
     flip: bool,
     draws: Sequence[Sequence[float]],
 ) -> tuple[dict[str, np.ndarray], dict[int, str]]:
-    """The arrays of `prepare_image` and "valid", stacked, and why each broken row is broken.
+    """The arrays of `prepare_image`, "turn" and "valid", stacked, and why broken rows are so.
 
     None is padding. It and broken images come as black squares that are not valid.
     """
     pixels = np.zeros((len(images), size, size, 3), np.uint8)
-    aspects, sizes, regions, valid = [], [], [], []
+    aspects, sizes, regions, turns, valid = [], [], [], [], []
     reasons = {}
     for row, image in enumerate(images):
         view = None
@@ -51,11 +51,13 @@ def decode(
         aspects.append(view.aspect if view else 1.0)
         sizes.append((view.height, view.width) if view else (size, size))
         regions.append(view.region if view else WHOLE)
+        turns.append(view.turn if view else 1)
         valid.append(view is not None)
     return {
         "image": pixels,
         "aspect": np.array(aspects, np.float32),
         "size": np.array(sizes, np.int32),
         "region": np.array(regions, np.float32),
+        "turn": np.array(turns, np.int32),
         "valid": np.array(valid, bool),
     }, reasons

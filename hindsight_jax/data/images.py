@@ -57,6 +57,14 @@ class BrokenImageError(UserError):
         return f"Can't read {self.name}: {self.reason}."
 
 
+class Frame(NamedTuple):
+    """An upright original's size, and the EXIF orientation that made it so."""
+
+    width: int
+    height: int
+    turn: int = 1
+
+
 class View(NamedTuple):
     """A square that shows a region of an upright original."""
 
@@ -64,6 +72,7 @@ class View(NamedTuple):
     height: int
     width: int
     region: Region
+    turn: int = 1
 
     @property
     def image(self) -> Image.Image:
@@ -110,7 +119,8 @@ def view_image(
         reducible = opened.format in ("JPEG", "MPO") and opened is not image
         if not reducible:
             opened.load()
-        sideways = _orientation(opened) >= 5
+        turn = _orientation(opened)
+        sideways = turn >= 5
         width, height = opened.size[::-1] if sideways else opened.size
         region = left, top, right, bottom = choose_region(width / height)
         if reducible:
@@ -118,7 +128,7 @@ def view_image(
             opened.draft(None, needed[::-1] if sideways else needed)
         upright = _upright_srgb(opened)
         upright.load()
-    return View(to_square(upright, region, size), height, width, region)
+    return View(to_square(upright, region, size), height, width, region, turn)
 
 
 def longest_side(image: ImageLike) -> int:

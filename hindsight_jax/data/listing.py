@@ -63,14 +63,21 @@ def subfolders(folder: str) -> list[str]:
     return sorted(name for name in names if not is_litter(name))
 
 
-def list_images(folder: str) -> Iterator[str]:
-    """Paths relative to `folder`, with forward slashes. Logs what else the folder holds."""
+def files_in(folder: str) -> list[str]:
+    if paths.is_remote(folder):
+        names = [child.name for child in paths.as_path(folder).iterdir() if "." in child.name]
+        return sorted(name for name in names if not is_litter(name))
+    return _scan(folder or ".")[0]
+
+
+def list_images(folder: str, expected: tuple[str, ...] = ()) -> Iterator[str]:
+    """Paths relative to `folder`, with forward slashes. Logs other files, but for `expected`."""
     others: collections.Counter[str] = collections.Counter()
     example = ""
     for name in _walk_remote(folder) if paths.is_remote(folder) else _walk(folder, "", ()):
         if name.lower().endswith(IMAGE_SUFFIXES):
             yield name
-        else:
+        elif not name.lower().endswith(expected):
             others[os.path.splitext(name)[1].lower() or "no suffix"] += 1  # noqa: PTH122
             example = example or name
     if others:

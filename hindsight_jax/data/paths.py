@@ -40,6 +40,19 @@ def join(folder: str, name: str) -> str:
     return name if is_remote(name) else os.path.join(folder, name)  # noqa: PTH118
 
 
+def parent(path: str) -> str:
+    """The folder that holds a file or folder; "" is the working directory."""
+    if is_remote(path):
+        scheme, _, rest = path.rstrip("/").partition("://")
+        return f"{scheme}://{rest.rpartition('/')[0] or rest}"
+    above = os.path.normpath(join(path, os.pardir))
+    return "" if above == os.curdir else above
+
+
+def stem(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[0]
+
+
 def is_folder(path: str) -> bool:
     return as_path(path).is_dir() if is_remote(path) else os.path.isdir(path)  # noqa: PTH112
 

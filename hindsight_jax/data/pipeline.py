@@ -11,7 +11,7 @@ import numpy as np
 
 from hindsight_jax.data import decoding, seeds
 from hindsight_jax.data.config import Augmentation
-from hindsight_jax.data.images import BrokenImageError
+from hindsight_jax.data.images import BrokenImageError, Frame
 from hindsight_jax.data.source import Source
 from hindsight_jax.data.workers import WorkerDiedError, Workers, available_cores
 from hindsight_jax.errors import UserError
@@ -222,7 +222,11 @@ def _load(
         piece["label"] = np.zeros(len(indices), np.int32)
     if labels is not None:
         piece["label"][real] = labels
-    return piece, reasons
+    shapes = zip(piece["size"].tolist(), piece.pop("turn").tolist(), piece["valid"], strict=True)
+    frames = [Frame(w, h, turn) if valid else None for (h, w), turn, valid in shapes]
+    targets, unusable = source.targets(indices.tolist(), frames)
+    piece["valid"][list(unusable)] = False
+    return piece | targets, reasons | unusable
 
 
 def _stop(pieces: grain.DatasetIterator, pool: Workers) -> None:

@@ -1,7 +1,7 @@
 """The built-in scenes as a source: `scenes[/train|/test][:count=N,size=N,seed=N,...]`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Scenes(Source):
                 f"Scenes need a count from 1 to {_MAX_COUNT:,} and a size up to {_MAX_SIZE}."
             )
         self._split, self._count, self._size, self._seed = split, count, size, seed
-        self._options = options or scenes.SceneOptions()
+        self.options = options or scenes.SceneOptions()
         self.classes = scenes.CLASSES if labelled else ()
 
     def __len__(self) -> int:
@@ -70,7 +70,7 @@ class Scenes(Source):
         return np.arange(len(self), dtype=np.int32) % len(scenes.CLASSES)
 
     def fingerprint(self) -> str:
-        identity = self._split, self._count, self._size, self._seed, self._options, self.classes
+        identity = self._split, self._count, self._size, self._seed, self.options, self.classes
         return digest(_VERSION, identity)
 
     def longest_side(self) -> int | None:
@@ -81,13 +81,16 @@ class Scenes(Source):
         hashes = seeds.hashes(self._seed, positions, seeds.SCENE).tolist()
         names = [scenes.CLASSES[index % len(scenes.CLASSES)] for index in indices]
         return [
-            _ScenePicture(seed, name, self._options, self._size)
+            _ScenePicture(seed, name, self.options, self._size)
             for seed, name in zip(hashes, names, strict=True)
         ]
 
 
-def open_scenes(spec: str, *, labelled: bool = True) -> Scenes:
+def open_scenes(
+    spec: str, *, labelled: bool = True, defaults: Mapping[str, Any] | None = None
+) -> Scenes:
     split, settings = _parse(spec)
+    settings = {**(defaults or {}), **settings}
     own = {name: settings.pop(name) for name in ("count", "size", "seed") if name in settings}
     own.setdefault("count", _COUNTS[split])
     return Scenes(split, **own, options=scenes.SceneOptions(**settings), labelled=labelled)

@@ -9,12 +9,13 @@ from typing import Literal
 
 import numpy as np
 
-from hindsight_jax.data.images import BrokenImageError, ImageLike, longest_side
+from hindsight_jax.data.images import BrokenImageError, Frame, ImageLike, longest_side
 from hindsight_jax.data.listing import canonical
 from hindsight_jax.errors import UserError
 
 # Where only some of a folder's images have labels, "optional" drops them and "all_or_none" refuses.
 LabelUse = Literal["required", "all_or_none", "optional", "ignore"]
+Arrays = dict[str, np.ndarray]
 _SIZE_SAMPLE = 32
 
 
@@ -42,6 +43,12 @@ class Source(abc.ABC):
     def labels(self) -> np.ndarray:
         """The labels of all examples."""
         raise UserError(f"{self.name(0)} has no label.")
+
+    def targets(
+        self, indices: Sequence[int], frames: Sequence[Frame | None]
+    ) -> tuple[Arrays, dict[int, str]]:
+        """More arrays for a batch, and why any row is unusable. A row with no frame is padding."""
+        return {}, {}
 
     def groups(self) -> np.ndarray:
         """A number for each example, equal for those that a hold-out must keep together."""
@@ -102,8 +109,8 @@ class Relabelled(Source):
         known = {canonical(name): number for number, name in enumerate(classes)}
         if unknown := [name for name in source.classes if canonical(name) not in known]:
             raise UserError(
-                f"The data that holds {source.name(0)} has unknown classes: {_few(unknown)}. "
-                f"The known ones are {_few(classes)}."
+                f"The data that holds {source.name(0)} has unknown classes: {few(unknown)}. "
+                f"The known ones are {few(classes)}."
             )
         self._numbers = np.array([known[canonical(name)] for name in source.classes], np.int32)
 
@@ -167,6 +174,6 @@ class Chain(Source):
         return digest(*(source.fingerprint() for source in self._sources))
 
 
-def _few(names: Sequence[str], most: int = 12) -> str:
+def few(names: Sequence[str], most: int = 12) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + rest

@@ -8,7 +8,7 @@ from hindsight_jax.data import folders, listing, paths, scene_source, tables
 from hindsight_jax.data.source import Chain, LabelUse, Relabelled, Source
 from hindsight_jax.errors import UserError
 
-__all__ = ["Source", "open_files", "open_source", "parts_in", "parts_of"]
+__all__ = ["Source", "is_scenes", "open_files", "open_source", "parts_in", "parts_of"]
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def open_files(paths: Sequence[str], *, tfds_dir: str = "") -> Source:
 
 def parts_of(spec: str) -> tuple[str, str]:
     """The training data in `spec`, and the evaluation data that comes with it, or ""."""
-    if _is_scenes(spec):
+    if is_scenes(spec):
         return spec, scene_source.test_spec(spec)
     train, evaluation, *_ = *parts_in(spec).values(), "", ""
     return train or spec, evaluation
@@ -73,7 +73,7 @@ def _is_table(spec: str) -> bool:
     return named and paths.exists(spec) and not paths.is_folder(spec)
 
 
-def _is_scenes(spec: str) -> bool:
+def is_scenes(spec: str) -> bool:
     if not re.fullmatch(r"scenes(/(train|test))?(:.*)?", spec):
         return False
     if paths.exists(spec):
@@ -90,7 +90,7 @@ def _is_prepared(folder: str) -> bool:
 
 
 def _open(spec: str, labels: LabelUse, multilabel: bool, tfds_dir: str) -> Source:
-    if _is_scenes(spec):
+    if is_scenes(spec):
         return scene_source.open_scenes(spec, labelled=labels != "ignore")
     parent, _, last = spec.rstrip("/").rpartition("/")
     if spec.startswith("tfds:"):

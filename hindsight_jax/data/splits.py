@@ -56,7 +56,7 @@ def open_splits(config: DataConfig, *, labelled: bool, seed: int) -> Splits:
     train_spec, eval_spec = parts_of(config.train)
     if config.eval:
         eval_spec = parts_of(config.eval)[1] or config.eval
-        _check_apart(train_spec, eval_spec)
+        check_apart(train_spec, eval_spec)
     if not labelled:
         train = open_part(train_spec, labels="ignore")
         evaluation = open_part(eval_spec, labels="optional") if eval_spec else None
@@ -91,7 +91,7 @@ def open_splits(config: DataConfig, *, labelled: bool, seed: int) -> Splits:
     return Splits(kept, evaluation, train_spec, "")
 
 
-def _check_apart(train_spec: str, eval_spec: str) -> None:
+def check_apart(train_spec: str, eval_spec: str) -> None:
     outer, inner = (
         spec.rstrip("/") if paths.is_remote(spec) else os.path.realpath(paths.expand(spec))
         for spec in (train_spec, eval_spec)

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hindsight_jax.data import listing, paths
+from hindsight_jax.data import listing
+from hindsight_jax.data.entries import read_text
 from hindsight_jax.errors import UserError
 
 PATH_HEADINGS = (
@@ -29,15 +30,7 @@ def heading_key(heading: str) -> str:
 
 
 def read_table(path: str) -> Table:
-    try:
-        with paths.open_binary(path) as file:
-            text = file.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f'{path}, line {line}: not UTF-8. Save the file as "CSV UTF-8".') from None
-    except OSError as error:
-        raise UserError(f"Can't read {path}: {error.strerror}.") from error
-
+    text = read_text(path)
     headers = [
         (line, -len(cells), delimiter, cells)
         for delimiter in _DELIMITERS

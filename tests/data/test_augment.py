@@ -94,3 +94,23 @@ def test_label_smoothing():
         augment.label_targets(np.array([1]), 4, 0.2), [[0.05, 0.85, 0.05, 0.05]]
     )
     np.testing.assert_allclose(augment.label_targets(np.array([[1.0, 0]]), 2, 0.2), [[0.9, 0.1]])
+
+
+def test_a_shift_moves_whole_pixels_within_its_reach():
+    shift = jax.jit(jax.vmap(lambda key: augment.distort(key, PIXELS, Augmentation(shift=1 / 16))))
+    moves = set()
+    for image in np.asarray(shift(keys(200))):
+        x, y = (image[2, 2, :2].astype(int) - (30, 20)) // (6, 7)
+        np.testing.assert_array_equal(image[2:-2, 2:-2], PIXELS[y : y + 28, x : x + 28])
+        moves.add((x, y))
+    assert moves == {(x, y) for x in range(5) for y in range(5)}
+
+
+def test_randaugment_without_moves_leaves_a_mark_in_its_place():
+    image = np.full((32, 32, 3), 0.25, np.float32)
+    image[4:12, 20:28] = 0.5
+    settings = Augmentation(randaugment_ops=3)
+    distort = jax.jit(jax.vmap(lambda key: augment.distort(key, image, settings, moves=False)))
+    images = np.asarray(distort(keys(40)))
+    assert np.ptp(images[:, 5:11, 21:27], axis=(1, 2)).max() < 1e-6 < np.ptp(images[:, 0, 0])
+    assert np.ptp(images[:, 14:], axis=(1, 2)).max() < 1e-6
