@@ -17,6 +17,10 @@ def rescale(pixels, size):
 
 
 def split_score(name, pixels, size):
+    if name == "peak":
+        side = len(pixels) // (2 * size)
+        smallest = (cell_pixels(pixels, side, *cell) for cell in np.ndindex(side, side))
+        return max(split_score("detail", cell, size) for cell in smallest)
     if name == "detail":
         factor = len(pixels) // size
         return np.sum((pixels - rescale(pixels, size).repeat(factor, 0).repeat(factor, 1)) ** 2)

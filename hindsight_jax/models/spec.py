@@ -45,6 +45,7 @@ class EncoderSpec(Layout):
     pixel_mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     pixel_std: tuple[float, ...] = (0.25, 0.25, 0.25)
     position_table: int = 0
+    zoom_positions: bool = True
     layer_scale: bool = False
     additions: bool = True
 
@@ -95,12 +96,13 @@ class EncoderSpec(Layout):
 def changed_fields(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A stored spec's fields with changes. A plain ViT's grid stays the finest of several levels.
 
-    Were it the root, five levels of a 16 x 16 grid would be 87,296 nodes and not 341.
+    Were it the root, five levels of a 16 x 16 grid would be 87,296 nodes and not 341. A budget of
+    splits alone gets the tree that keeps most accuracy: two levels, and only their leaves.
     """
     fields = {**stored, **changes}
     if stored.get("position_table") and stored["levels"] == 1:
-        if fields["splits"] is not None and "levels" not in changes:
-            fields["levels"] = 2
+        if changes.get("splits") is not None and "levels" not in changes:
+            fields |= {"levels": 2, "parents": changes.get("parents", False)}
         if "root_grid" not in changes and fields["levels"] > 1:
             fields["root_grid"] = max(
                 1, math.ceil(stored["root_grid"] * 2.0 ** (1 - fields["levels"]))

@@ -22,10 +22,25 @@ class VitEmbedding(nnx.Module):
         spec = self.spec
         pixels = (pixels - jnp.array(spec.pixel_mean)) / jnp.array(spec.pixel_std)
         centres = (boxes[..., :2] + boxes[..., 2:]) / 2
+        if spec.zoom_positions and spec.splits is not None:
+            centres = zoomed(centres, boxes, valid)
         columns, rows = jnp.unstack(bicubic_weights(centres, spec.position_table), axis=-2)
         weights = jax.lax.collapse(rows[..., :, None] * columns[..., None, :], 2)
         positions = jnp.matmul(weights, self.table[...], precision="highest")
         return self.pixels(jax.lax.collapse(pixels, 2)) + positions.astype(self.dtype)
+
+
+def zoomed(centres: jax.Array, boxes: jax.Array, valid: jax.Array) -> jax.Array:
+    """(B, P, 2): the share of the nodes that lies left of each centre, and the share above it.
+
+    A ViT cannot tell places apart that are much closer than its table's entries, so a quadtree's
+    crowd of small nodes would be a bag of patches to it. This spreads them out, in their order.
+    It leaves static grids as they are.
+    """
+    valid = valid[:, None, :, None]
+    starts, sides = boxes[:, None, :, :2], (boxes[..., 2:] - boxes[..., :2])[:, None]
+    passed = jnp.clip((centres[:, :, None] - starts) / jnp.where(valid, sides, 1), 0, 1)
+    return passed.mean(2, where=valid)
 
 
 def bicubic_weights(places: jax.Array, size: int) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -25,14 +26,13 @@ _PATCH_FIELDS = [field.name for field in dataclasses.fields(Patches)]
 
 
 class Projections(nnx.Module):
-    """From the student's vectors to the teacher's. At equal widths they start as identities."""
+    """From the student's vectors to the teacher's. Of equal width, it must give them itself."""
 
     def __init__(self, image_width: int, node_width: int, teacher_width: int, rngs: nnx.Rngs):
-        def projection(width: int) -> nnx.Linear:
-            linear = nnx.Linear(width, teacher_width, rngs=rngs)
+        def projection(width: int) -> Callable[[jax.Array], jax.Array]:
             if width == teacher_width:
-                linear.kernel.set_value(jnp.eye(width))
-            return linear
+                return nnx.identity
+            return nnx.Linear(width, teacher_width, rngs=rngs)
 
         self.image, self.nodes = projection(image_width), projection(node_width)
 
@@ -86,11 +86,10 @@ class Distillation(Task):
             for encoder in (model.encoder, teacher)
         )
         graph = teacher(taught)
-        readout = "class_token" if teacher.spec.class_token else "level_mean"
         remembered = {f"patches.{name}": getattr(patches, name) for name in _PATCH_FIELDS}
         return remembered | {
             "patches.pixels": patches.pixels.astype(jnp.float16),
-            "image_target": read_out(readout, teacher.spec, graph),
+            "image_target": read_out("auto", teacher.spec, graph),
             "node_targets": _unit(features_within(patches.boxes, graph)).astype(jnp.float16),
         }
 
@@ -149,7 +148,8 @@ def _views(batch: Batch, augment: Augmentation) -> jax.Array:
     images = batch["image"]
     if not (augment.randaugment_ops or augment.mixup or augment.cutmix):
         return images
-    views = jax.vmap(lambda key, x: distort(key, x, augment))(example_keys(batch, 0), images / 255)
+    views = to_canvas(images, images.shape[1])
+    views = jax.vmap(lambda key, x: distort(key, x, augment))(example_keys(batch, 0), views)
     no_labels = jnp.zeros((len(views), 1))
     return 255 * mix(example_keys(batch, 1), views, no_labels, batch["valid"], augment)[0]
 

@@ -11,7 +11,7 @@ from hindsight_jax.storage.description import NO_TASK
 from hindsight_jax.storage.stored import Wanted
 from hindsight_jax.training import sharding
 from hindsight_jax.training.feed import Feed
-from hindsight_jax.training.job import Job
+from hindsight_jax.training.job import Job, is_public
 from hindsight_jax.training.teaching import teacher_weights
 
 logger = logging.getLogger(__name__)
@@ -47,7 +47,8 @@ def initial_weights(feed: Feed) -> Weights:
 
 def _restored(job: Job, wanted: Wanted) -> Weights:
     assert job.init
-    if job.spec.additions and not job.init.description.encoder.get("additions", True):
+    stored = job.init.description.encoder
+    if is_public(job.config, job.spec) and job.spec.additions and not stored["additions"]:
         wanted = {name: shape for name, shape in wanted.items() if not is_addition(name)}
         logger.info("added extractors, the area encoding and graph queries, at zero effect")
     if (reason := _why_new_head(job, wanted)) is None:

@@ -11,17 +11,17 @@ from hindsight_jax.models.encoder import Encoder
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.storage.stored import Wanted
 from hindsight_jax.tasks.distillation import Distillation
-from hindsight_jax.tasks.task import Labels, Task
+from hindsight_jax.tasks.task import BaseTask, Labels
 
 _TEACHER = re.compile(r"(average\.)?teacher\.")
 
 
-def teacher_canvas(task: Task) -> int:
+def teacher_canvas(task: BaseTask) -> int:
     """0 without a teacher."""
     return task.stored_teacher.description.spec().canvas if isinstance(task, Distillation) else 0
 
 
-def with_teacher(skeleton: Skeleton[Model], task: Task, dtype: str) -> Skeleton[Model]:
+def with_teacher(skeleton: Skeleton[Model], task: BaseTask, dtype: str) -> Skeleton[Model]:
     if not isinstance(task, Distillation):
         return skeleton
     spec = task.stored_teacher.description.spec()
@@ -36,7 +36,7 @@ def with_teacher(skeleton: Skeleton[Model], task: Task, dtype: str) -> Skeleton[
     return whole
 
 
-def check_teacher(task: Task, labels: Labels) -> None:
+def check_teacher(task: BaseTask, labels: Labels) -> None:
     """A teacher that is a run may have trained on since the student began."""
     if isinstance(task, Distillation):
         old, new = labels.tables["teacher"], task.teacher_table()
@@ -51,7 +51,7 @@ def without_teacher(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {name: array for name, array in arrays.items() if not _TEACHER.match(name)}
 
 
-def teacher_weights(task: Task, wanted: Wanted) -> Weights:
+def teacher_weights(task: BaseTask, wanted: Wanted) -> Weights:
     """Those of the wanted arrays that are the teacher's, from where it is stored."""
     weights: Weights = {}
     for prefix in ("teacher.", "average.teacher."):
