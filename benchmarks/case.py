@@ -26,6 +26,8 @@ class Case:
     classes: int
     target_count: int
     pools: list[bool]  # whether a max-pool follows each convolution
+    stem: int  # how many of the first convolutions the extractors share
+    whitening: list[list[float]]  # a matrix that multiplies the first kernel, or nothing
     shapes: dict[str, list[int]]  # of the weights
     flops: int  # of one call, in the plain model
 
@@ -39,6 +41,8 @@ class Case:
         if kind != "kernel":
             return 0.1 * noise + np.float32(kind == "scale")
         fan_in = math.prod(shape[1:-1] if ".extractors." in name else shape[:-1])
+        if self.whitening and name.endswith(".convolutions.0.kernel"):
+            noise /= 4  # these images are far noisier than photos
         return noise * math.sqrt((6 if ".convolutions." in name else 3) / fan_in)
 
     def examples(self) -> Arrays:
@@ -118,6 +122,7 @@ def check_peers_cover(case: Case) -> None:
     fixed = {
         "root_grid": 1,
         "first_level": 1,
+        "parents": True,
         "extractor": "cnn",
         "routing": "all",
         "query_per_layer": False,
@@ -128,6 +133,7 @@ def check_peers_cover(case: Case) -> None:
     }
     given = case.model | case.task | case.optimizer
     others = [f"{name}={given[name]}" for name, value in fixed.items() if given[name] != value]
+    others += [name for name in ("drop_masked", "histograms", "wholes", "parts") if given.get(name)]
     if given["score"] not in ("deviation", "detail"):
         others.append(f"score={given['score']}")
     if others:

@@ -22,16 +22,20 @@ class Part(nn.Module):
 
 
 class Extractor(Part):
+    layers: range  # of the convolutions; the dense layers follow the last of all
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        for index, pool in enumerate(self.case.pools):
+        for index in self.layers:
             shape = self.case.shapes[f"encoder.extractors.convolutions.{index}.kernel"]
             name = f"convolutions_{index}"
             x = nn.Conv(shape[-1], shape[1:3], padding="VALID", dtype=x.dtype, name=name)(x)
-            if pool:  # by reshaping, since `nn.max_pool` has a slow gradient
+            if self.case.pools[index]:  # by reshaping, since `nn.max_pool` has a slow gradient
                 half = x.shape[1] // 2
                 x = x[:, : 2 * half, : 2 * half].reshape(len(x), half, 2, half, 2, -1).max((2, 4))
             x = nn.relu(x)
+        if self.layers.stop < len(self.case.pools):
+            return x
         x = x.reshape(len(x), -1)
         for index in range(self.case.model["dense_layers"]):
             x = self.dense(self.case.model["width"], f"dense_{index}")(nn.relu(x) if index else x)
@@ -129,16 +133,27 @@ class Encoder(Part):
         x = (pixels - jnp.array(model["pixel_mean"])) / jnp.array(model["pixel_std"])
         patches = x.astype(case.dtype).reshape(-1, *x.shape[2:])
 
-        def extract(parameters: dict) -> Array:
-            return jnp.asarray(Extractor(case, parent=None).apply({"params": parameters}, patches))
+        own = range(case.stem, len(case.pools))
 
-        stacked = self.variables["params"]["extractors"]
+        def extract(parameters: dict, layers: range = own) -> Array:
+            network = Extractor(case, layers, parent=None)
+            return jnp.asarray(network.apply({"params": parameters}, patches))
+
+        stacked = dict(self.variables["params"]["extractors"])
+        if case.whitening:
+            first = stacked["convolutions_0"]
+            rows = first["kernel"].reshape(len(first["bias"]), len(case.whitening), -1)
+            kernel = (jnp.array(case.whitening) @ rows).reshape(first["kernel"].shape)
+            stacked["convolutions_0"] = {**first, "kernel": kernel}
+        if case.stem:
+            shared = {name: stacked.pop(name) for name in sorted(stacked)[: case.stem]}
+            patches = extract(jax.tree.map(lambda leaf: leaf[0], shared), range(case.stem))
         if self.form == "vmapped":
             features = jax.vmap(extract, out_axes=1)(stacked)
         else:
             leaves, tree = jax.tree.flatten(stacked)
             each = zip(*map(jnp.unstack, leaves), strict=True)
-            features = jnp.stack([extract(jax.tree.unflatten(tree, own)) for own in each], 1)
+            features = jnp.stack([extract(jax.tree.unflatten(tree, one)) for one in each], 1)
         features = features.reshape(*meta.shape[:2], *features.shape[1:])
 
         aggregator = Aggregator(case, name="aggregator")

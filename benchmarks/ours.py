@@ -10,8 +10,9 @@ import optax
 
 from benchmarks.case import Arrays, Case
 from hindsight_jax.data.augment import to_canvas
-from hindsight_jax.models.extractors import cnn_layers
+from hindsight_jax.models.extractors import convolutions
 from hindsight_jax.models.model import Model, Skeleton
+from hindsight_jax.models.natural_images import whitening_matrix
 from hindsight_jax.models.presets import preset
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.masks import Masking
@@ -24,11 +25,17 @@ from hindsight_jax.training.step import Controls, TrainStep
 # The peers use AdamW, do not augment, and keep no average of the weights.
 _COMMON = {
     "augment.randaugment_ops": 0,
+    "augment.shift": 0.0,
     "augment.mixup": 0.0,
     "augment.cutmix": 0.0,
+    "task.readout": "level_mean",
     "optimizer.name": "adamw",
     "optimizer.average": 0.0,
     "optimizer.learning_rate": 1e-4,
+}
+# They pretrain as section 6 says, without what the sized presets add to it.
+_MASKED_PIXELS = {"task.drop_masked": False, "task.mask_ratio": 0.25} | {
+    f"task.{loss}": float(loss == "pixels") for loss in ("pixels", "histograms", "wholes", "parts")
 }
 
 
@@ -50,15 +57,16 @@ def make_case(
     changes: Mapping[str, Any] | None = None,
 ) -> Case:
     """A quadtree is the paper's Figure 4: the grid's count of nodes, and one more level."""
-    source = f"{'pretrain' if work in ('pretrain', 'masking') else 'finetune'}:{name}"
-    overrides = _COMMON | dict(changes or {})
+    masked = work in ("pretrain", "masking")
+    source = f"{'pretrain' if masked else 'finetune'}:{name}"
+    overrides = _COMMON | (_MASKED_PIXELS if masked else {}) | dict(changes or {})
     if layout == "quadtree":
         grid = preset(name, **load_config(source, overrides).model)
         overrides["model.levels"], overrides["model.area_levels"] = grid.levels + 1, grid.levels
         overrides["model.splits"] = grid.node_count // 4
     classes = 10 if name == "tiny" else 1000
     config, spec, skeleton = _resolve(source, overrides, classes, dtype)
-    task = dataclasses.asdict(config.task)
+    task, layers = dataclasses.asdict(config.task), [layer for _, layer in convolutions(spec)]
     return Case(
         work=work,
         batch=batch,
@@ -71,7 +79,9 @@ def make_case(
         label_smoothing=config.augment.label_smoothing,
         classes=classes,
         target_count=Masking(spec, task["mask_ratio"]).target_count if "mask_ratio" in task else 0,
-        pools=[layer.pool for layer in cnn_layers(spec.patch_size, spec.channels)],
+        pools=[layer.pool for layer in layers],
+        stem=len(layers) - 1 if spec.shared_stem else 0,
+        whitening=whitening_matrix(layers[0].kernel).tolist() if spec.whiten else [],
         shapes={name: list(weight.shape) for name, weight in skeleton.shapes.items()},
         flops=batch * config.task.flops(spec) * (3 if work in ("pretrain", "finetune") else 1),
     )

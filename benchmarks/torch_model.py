@@ -18,24 +18,33 @@ def norm(model: Model, width: int) -> nn.LayerNorm:
 
 
 class Extractor(nn.Module):
-    def __init__(self, case: Case) -> None:
+    """Some of the convolutions, and the dense layers if the last is among them."""
+
+    whitening: Tensor
+
+    def __init__(self, case: Case, layers: range) -> None:
         super().__init__()
-        self.pools, self.convolutions = case.pools, nn.ModuleList()
-        for index in range(len(case.pools)):
+        self.pools, self.convolutions = case.pools, nn.ModuleDict()
+        self.register_buffer("whitening", torch.tensor(case.whitening))
+        for index in layers:
             *_, size, inputs, outputs = case.shapes[
                 f"encoder.extractors.convolutions.{index}.kernel"
             ]
-            self.convolutions.append(nn.Conv2d(inputs, outputs, size))
-        width, count = case.model["width"], case.model["dense_layers"]
+            self.convolutions[str(index)] = nn.Conv2d(inputs, outputs, size)
+        width = case.model["width"]
+        count = case.model["dense_layers"] if layers.stop == len(case.pools) else 0
         self.dense = nn.ModuleList(nn.Linear(width if i else outputs, width) for i in range(count))
 
     def forward(self, x: Tensor) -> Tensor:
-        for convolution, pool in zip(self.convolutions, self.pools, strict=True):
-            x = convolution(x)
-            x = (functional.max_pool2d(x, 2) if pool else x).relu_()
-        x = x.flatten(1)
+        for index, convolution in self.convolutions.items():
+            weight = convolution.weight
+            if index == "0" and len(self.whitening):
+                last = weight.permute(0, 2, 3, 1)
+                weight = (last.flatten(1) @ self.whitening).view_as(last).permute(0, 3, 1, 2)
+            x = functional.conv2d(x, weight, convolution.bias)
+            x = (functional.max_pool2d(x, 2) if self.pools[int(index)] else x).relu_()
         for index, dense in enumerate(self.dense):
-            x = dense(x.relu() if index else x)
+            x = dense(x.relu() if index else x.flatten(1))
         return x
 
 
@@ -148,7 +157,9 @@ class Encoder(nn.Module):
         model, width, every = case.model, case.model["width"], case.model["query_every"]
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(model[f"pixel_{name}"]).view(3, 1, 1))
-        self.extractors = nn.ModuleList(Extractor(case) for _ in range(model["extractors"]))
+        own = range(case.stem, len(case.pools))
+        self.stem = Extractor(case, range(case.stem))
+        self.extractors = nn.ModuleList(Extractor(case, own) for _ in range(model["extractors"]))
         self.aggregator = Aggregator(width, model["aggregator_width"])
         self.position = Position(model, width)
         self.layers = nn.ModuleList(
@@ -159,7 +170,7 @@ class Encoder(nn.Module):
 
     def forward(self, pixels: Tensor, meta: Tensor) -> tuple[Tensor, Tensor]:
         x = (pixels.flatten(0, 1) - self.mean) / self.std
-        x = x.to(self.dtype).contiguous(memory_format=torch.channels_last)
+        x = self.stem(x.to(self.dtype).contiguous(memory_format=torch.channels_last))
         features = torch.stack([extractor(x) for extractor in self.extractors], 1)
         features = features.unflatten(0, meta.shape[:2])
         projected = self.aggregator.from_features(features)

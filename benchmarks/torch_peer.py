@@ -40,7 +40,7 @@ def converted(name: str, weight: Callable[[str], np.ndarray]) -> np.ndarray:
     """A parameter of ours in PyTorch's layout. Elements only move, so indices can pass too."""
     if name.endswith("query_bias"):
         return weight(name)
-    module, _, kind = name.rpartition(".")
+    module, _, kind = name.replace(".stem.", ".extractors.0.").rpartition(".")
     if kind == "weight":
         kind = "scale" if module.endswith("norm") else "kernel"
     if stacked := re.fullmatch(r"(encoder\.extractors)\.(\d+)(.*)", module):

@@ -1,8 +1,11 @@
-"""Masked pretraining, without labels.
+"""Pretraining without labels: masked prediction, and agreement between two views of an image.
 
     hindsight train --config=pretrain:tiny --workdir=runs/pre --config.data.train=photos/train
 
-`tiny` takes a minute and a half on two CPU cores (docs/results.md). The others: not measured.
+`tiny`: see cifar10.py and docs/results.md for what it takes and gives.
+`base` and `large` are for ImageNet-1k on many accelerators, on MAE's schedule for ViT-B and ViT-L:
+800 views of each image, 4,096 a step, with 5% of the steps to warm up. Not measured; nor are
+`small` and `paper`.
 """
 
 from ml_collections import ConfigDict
@@ -12,22 +15,30 @@ from hindsight_jax.training.config_files import default_config
 
 def get_config(preset: str = "tiny") -> ConfigDict:
     config = default_config("pretrain", preset)
-    config.augment.update(crop_area=0.2, flip=True)
-    config.task.update(mask_ratio=0.25, normalise_targets=True)
+    config.augment.flip = True
+    config.optimizer.public_rate = 1e-6  # a pixel loss wears good features away
 
-    if preset == "tiny":
-        config.update(steps=600, batch_size=64, eval_every=300)
-        config.augment.crop_area = 0.6
-        config.task.update(decoder_width=96, decoder_depth=1, decoder_heads=3)
-        config.optimizer.update(name="muon", learning_rate=6e-3)
+    if preset == "paper":
+        config.update(epochs=400, batch_size=256, eval_every=5000)
+        config.augment.crop_area = 0.2
+        config.task.balance = 0.0
+        config.optimizer.update(learning_rate=1.5e-4, scaling="linear")
         return config
 
-    config.update(epochs=400, batch_size=4096, eval_every=5000)
-    config.optimizer.update(learning_rate=1.5e-4, scaling="linear", reference_batch=256)
+    config.task.update(drop_masked=True, normalise_targets=True)
+    config.task.update(histograms=1.0, wholes=1.0, parts=1.0)
+    if preset == "tiny":
+        config.update(steps=600, batch_size=64, eval_every=300)
+        config.task.update(view_area=0.4, view_colour=0.3)
+        config.task.update(decoder_width=64, decoder_depth=1, decoder_heads=2)
+        config.optimizer.update(name="muon", learning_rate=8e-3, b2=0.99, schedule="linear")
+        return config
+
+    # Each image gives two views, so the epochs and the batch are half of MAE's.
+    config.update(epochs=400, batch_size=2048, eval_every=5000)
+    config.task.update(mask_ratio=0.5, view_area=0.2)
+    config.optimizer.update(learning_rate=1.5e-4, scaling="linear", reference_batch=128)
     if preset == "small":
-        config.batch_size = 1024
+        config.batch_size = 512
         config.task.update(decoder_width=256, decoder_heads=4)
-    if preset == "paper":
-        config.batch_size = 256
-        config.task.update(normalise_targets=False, balance=0.0)
     return config

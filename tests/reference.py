@@ -1,9 +1,11 @@
 """The paper in plain NumPy and float64, one image at a time. It shares no code with the package."""
 
 import heapq
+import itertools
 import math
 
 import numpy as np
+import scipy.linalg
 
 
 def cell_pixels(canvas, side, row, column):
@@ -69,6 +71,20 @@ def periodic(meta, width, base, spread):
     return np.array(rows)
 
 
+def whitened(windows):
+    """(..., side, side, 3), by the inverse square root of the stated covariance and its noise."""
+    places = list(np.ndindex(windows.shape[-3:]))
+    tint = [[1, 0, -0.6], [0, 0.5, 0], [-0.6, 0, 1]]
+    covariance = 0.01 * np.eye(len(places))
+    for (i, a), (j, b) in itertools.product(enumerate(places), repeat=2):
+        apart = math.dist(a[:2], b[:2])
+        covariance[i, j] += 0.87 * 0.92 ** (apart**1.4) + 0.13 * tint[a[2]][b[2]] * 0.96 ** (
+            apart**1.6
+        )
+    rows = np.linalg.solve(scipy.linalg.sqrtm(covariance), windows.reshape(-1, len(places)).T)
+    return rows.T.reshape(windows.shape)
+
+
 class Network:
     """Reads weights by their stored names. Its inputs hold valid nodes only."""
 
@@ -86,17 +102,20 @@ class Network:
     def stacked(self, kind, j):
         prefix = f"encoder.extractors.{kind}."
         count = sum(name.startswith(prefix) for name in self.w) // 2
-        return [[self.w[f"{prefix}{i}.{p}"][j] for p in ("kernel", "bias")] for i in range(count)]
+        layers = [[self.w[f"{prefix}{i}.{p}"] for p in ("kernel", "bias")] for i in range(count)]
+        return [[copies[j if len(copies) > 1 else 0] for copies in layer] for layer in layers]
 
     def feature_vector(self, j, patch, pools):
         x = (patch - self.spec.pixel_mean) / self.spec.pixel_std
+        whiten = self.spec.whiten
         for (kernel, bias), pool in zip(self.stacked("convolutions", j), pools, strict=True):
-            windows = np.lib.stride_tricks.sliding_window_view(x, kernel.shape[:2], (0, 1))
-            x = relu(np.einsum("yxcij,ijco->yxo", windows, kernel) + bias)
+            windows = np.lib.stride_tricks.sliding_window_view(x, kernel.shape[:3])[:, :, 0]
+            windows, whiten = whitened(windows) if whiten else windows, False
+            x = relu(np.einsum("yxijc,ijco->yxo", windows, kernel) + bias)
             if pool:
                 half = len(x) // 2
                 x = x[: 2 * half, : 2 * half].reshape(half, 2, half, 2, -1).max((1, 3))
-        x = x.ravel()
+        x = (whitened(x) if whiten else x).ravel()
         for index, (kernel, bias) in enumerate(self.stacked("dense", j)):
             x = (relu(x) if index else x) @ kernel + bias
         return x

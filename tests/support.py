@@ -38,7 +38,9 @@ def micro_overrides(name, photos, **changes):
     """Overrides of `name`:tiny. In a keyword, two underscores stand for a dot."""
     overrides = {f"model.{field}": value for field, value in MICRO_MODEL.items()}
     if name == "pretrain":
+        # The added losses double the time to compile, so only their own tests ask for them.
         overrides |= {"task.decoder_width": 16, "task.decoder_heads": 2}
+        overrides |= {"task.histograms": 0, "task.wholes": 0, "task.parts": 0}
     overrides |= {
         "data.train": photos / "train",
         "data.eval": photos / "val",

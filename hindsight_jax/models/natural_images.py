@@ -4,9 +4,12 @@ import functools
 
 import numpy as np
 
-# Correlations that photos roughly have: of neighbouring pixels, and of red, green and blue.
-_NEIGHBOURS = 0.9
-_COLOURS = np.array([[1, 0.9, 0.8], [0.9, 1, 0.9], [0.8, 0.9, 1]])
+# Photos vary mostly in brightness, and less and more smoothly in tint. Each part has a covariance
+# of red, green and blue, and a correlation of c^(distance^p). They fit 3 x 3 windows of CIFAR-10.
+_PARTS = (
+    (np.full((3, 3), 0.87), 0.92, 1.4),
+    (0.13 * np.array([[1, 0, -0.6], [0, 0.5, 0], [-0.6, 0, 1]]), 0.96, 1.6),
+)
 _NOISE = 0.01
 
 
@@ -19,5 +22,6 @@ def whitening_matrix(side: int) -> np.ndarray:
     """
     points = np.indices((side, side)).reshape(2, -1).T
     distances = np.linalg.norm(points[:, None] - points, axis=-1)
-    variances, directions = np.linalg.eigh(np.kron(_NEIGHBOURS**distances, _COLOURS))
+    covariance = sum(np.kron(c ** (distances**p), colours) for colours, c, p in _PARTS)
+    variances, directions = np.linalg.eigh(covariance)
     return ((directions / np.sqrt(variances + _NOISE)) @ directions.T).astype(np.float32)

@@ -22,18 +22,19 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "small": {
         "levels": 4, "patch_size": 16,
-        "extractors": 2, "channels": 32, "aggregator_width": 128,
+        "extractors": 2, "channels": 64, "aggregator_width": 128, **_STEM,
         "width": 384, "depth": 12, "heads": 6, "ffn_width": 1536, "query_every": 3,
     },
+    # These two cost what ViT-B/16 and ViT-L/16 do. They are narrower, since they have more nodes.
     "base": {
         "levels": 5, "patch_size": 16,
-        "extractors": 2, "channels": 64, "aggregator_width": 256,
-        "width": 768, "depth": 12, "heads": 12, "ffn_width": 3072, "query_every": 3,
+        "extractors": 2, "channels": 64, "aggregator_width": 128, **_STEM,
+        "width": 512, "depth": 12, "heads": 8, "ffn_width": 2048, "query_every": 3,
     },
     "large": {
         "levels": 5, "patch_size": 16,
-        "extractors": 3, "channels": 64, "aggregator_width": 256,
-        "width": 1024, "depth": 24, "heads": 16, "ffn_width": 4096, "query_every": 3,
+        "extractors": 2, "channels": 128, "aggregator_width": 256, **_STEM,
+        "width": 768, "depth": 20, "heads": 12, "ffn_width": 3072, "query_every": 4,
     },
 }
 # fmt: on

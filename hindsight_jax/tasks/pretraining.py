@@ -103,6 +103,7 @@ class Pretraining(Task):
     def check(self, spec: EncoderSpec, augment: Augmentation) -> None:
         super().check(spec, augment)
         self.masking(spec)
+        require(not augment.shift, "augment.shift must be 0 in pretraining, which crops instead")
         for field in ("randaugment_ops", "mixup", "cutmix"):
             require(
                 not getattr(augment, field),

@@ -7,7 +7,7 @@ import pytest
 from hindsight_jax.models.aggregator import balance_loss, divergence_loss
 from hindsight_jax.models.attention import fused_attention, plain_attention
 from hindsight_jax.models.encoder import Encoder
-from hindsight_jax.models.extractors import cnn_layers
+from hindsight_jax.models.extractors import cnn_layers, convolutions, stem_layers
 from hindsight_jax.models.flops import encoder_flops, extractor_flops
 from hindsight_jax.models.model import Model, Skeleton
 from hindsight_jax.models.position import periodic
@@ -18,10 +18,13 @@ from tests.support import MICRO_MODEL
 
 VARIANTS = {
     "paper": ("paper", {"patch_size": 9, "depth": 2, "extractors": 3, "dense_layers": 2}),
-    "sized": ("base", {"depth": 4, "query_every": 2, "query_per_layer": True, "splits": 3}),
+    "sized": (
+        "base",
+        {"patch_size": 10, "depth": 4, "query_every": 2, "query_per_layer": True, "splits": 3},
+    ),
     "padded": ("tiny", {"splits": 7, "class_token": True, "encoding": "trainable"}),
     "own_level": ("tiny", {"routing": "own_level", "encoding": "periodic"}),
-    "own_level_tree": ("tiny", {"routing": "own_level", "splits": 2}),
+    "own_level_tree": ("tiny", {"routing": "own_level", "splits": 2, "shared_stem": False}),
     "vit": (
         "tiny",
         {"levels": 1, "root_grid": 3, "extractor": "linear", "extractors": 1, "query_every": 0},
@@ -52,7 +55,7 @@ def test_the_encoder_equals_the_papers_equations(variant):
     graph, readouts = jax.tree.map(lambda x: x[1], batch)
     valid, patches = graph.patches.valid, graph.patches
     levels = patches.level[valid]
-    pools = [c.pool for c in cnn_layers(spec.patch_size, 2) if spec.extractor == "cnn"]
+    pools = [layer.pool for _, layer in convolutions(spec)]
     rows, choice = reference.Network(spec, weights).encode(
         patches.pixels[valid], patches.meta[valid], levels, pools
     )
@@ -95,12 +98,13 @@ def test_table_1():
     ]
     paper = preset("paper")
     assert (paper.extractors, paper.patch_size, paper.width, paper.node_count) == (5, 64, 512, 341)
-    assert round(extractor_flops(paper) / 2e6) == 145
+    assert round(extractor_flops(paper) / 2e6 / paper.extractors) == 145
 
 
-def test_the_family_ends_at_one_by_one_for_every_patch_size():
+@pytest.mark.parametrize("family", [cnn_layers, stem_layers])
+def test_a_family_ends_at_one_by_one_for_every_patch_size(family):
     for size in range(4, 129):
-        for layer in cnn_layers(size, 32):
+        for layer in family(size, 32):
             size = (size - layer.kernel + 1) // (2 if layer.pool else 1)
             assert size >= 1
         assert size == 1
@@ -108,8 +112,13 @@ def test_the_family_ends_at_one_by_one_for_every_patch_size():
 
 def test_a_vit_b_layout_costs_what_vit_b_does():
     vit = {"extractor": "linear", "extractors": 1, "query_every": 0, "encoding": "periodic"}
-    spec = preset("base", levels=1, root_grid=14, class_token=True, **vit)
+    spec = preset("large", levels=1, root_grid=14, depth=12, class_token=True, **vit)
     assert encoder_flops(spec) / 2e9 == pytest.approx(17.6, abs=0.05)
+
+
+@pytest.mark.parametrize(("name", "multiply_adds"), [("base", 17.6e9), ("large", 61.6e9)])
+def test_base_and_large_cost_what_their_vits_do(name, multiply_adds):
+    assert encoder_flops(preset(name)) / 2 == pytest.approx(multiply_adds, rel=0.05)
 
 
 def test_no_shape_depends_on_the_levels():

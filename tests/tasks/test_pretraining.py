@@ -10,9 +10,11 @@ from hindsight_jax.tasks.task import Labels
 from tests import reference
 from tests.support import MICRO_MODEL
 
+ADDED = {"drop_masked": True, "histograms": 1, "wholes": 1, "parts": 1, "group": 2}
 
-def build(dtype="float32", normalise=False, **changes):
-    task = Pretraining(decoder_width=8, decoder_heads=2, normalise_targets=normalise)
+
+def build(dtype="float32", normalise=False, added=None, **changes):
+    task = Pretraining(decoder_width=8, decoder_heads=2, normalise_targets=normalise, **added or {})
     spec = preset("tiny", **{**MICRO_MODEL, **changes})
     skeleton = task.skeleton(spec, Labels(), dtype)
     random = np.random.default_rng(2)
@@ -20,11 +22,14 @@ def build(dtype="float32", normalise=False, **changes):
         "image": random.integers(0, 256, (6, spec.canvas, spec.canvas, 3), np.uint8),
         "aspect": np.full(6, 1.5, np.float32),
         "seed": random.integers(0, 2**32, (6, 2), np.uint32),
+        "valid": np.ones(6, bool),
     }
     return task, spec, skeleton, reference.random_weights(skeleton), batch
 
 
-@pytest.mark.parametrize("changes", [{}, {"levels": 4, "splits": 8, "score": "deviation"}])
+@pytest.mark.parametrize(
+    "changes", [{"added": {"drop_masked": True}}, {"levels": 4, "splits": 8, "score": "deviation"}]
+)
 def test_noise_in_the_hidden_pixels_changes_no_bit(changes):
     task, _, skeleton, weights, batch = build(**changes)
     run = jax.jit(lambda weights, batch: task.reconstruct(skeleton(weights), batch))
@@ -39,8 +44,10 @@ def test_noise_in_the_hidden_pixels_changes_no_bit(changes):
 
 
 @pytest.mark.parametrize("normalise", [False, True])
-def test_the_loss_equals_a_plain_reading_that_skips_no_patch(normalise):
-    task, spec, skeleton, weights, batch = build(normalise=normalise)
+def test_the_loss_equals_a_plain_reading_that_computes_every_node(normalise):
+    task, spec, skeleton, weights, batch = build(
+        normalise=normalise, added={"drop_masked": normalise}
+    )
 
     def run(weights):
         model = skeleton(weights)
@@ -53,6 +60,7 @@ def test_the_loss_equals_a_plain_reading_that_skips_no_patch(normalise):
         result.graph.patches,
         result.targets,
     )
+    assert patches.valid.shape == (6, 17 if normalise else 21)
     errors = []
     for i, valid in enumerate(targets.valid):
         nodes, _ = network.encode(
@@ -70,7 +78,10 @@ def test_the_loss_equals_a_plain_reading_that_skips_no_patch(normalise):
 
 @pytest.mark.parametrize(
     ("dtype", "changes"),
-    [("float32", {"splits": 9, "norm": "post"}), ("bfloat16", {"levels": 5, "splits": 90})],
+    [
+        ("float32", {"splits": 9, "norm": "post", "added": ADDED}),
+        ("bfloat16", {"levels": 5, "splits": 90}),
+    ],
 )
 def test_a_flat_image_on_a_padded_tree_gives_finite_gradients(dtype, changes):
     task, _, skeleton, weights, batch = build(dtype, normalise=True, **changes)
@@ -84,6 +95,29 @@ def test_a_flat_image_on_a_padded_tree_gives_finite_gradients(dtype, changes):
     assert np.isfinite(value)
     assert all(np.isfinite(gradient).all() for gradient in gradients.values())
     assert gradients["encoder.extractors.convolutions.0.kernel"].any()
+
+
+def test_a_loss_depends_on_the_images_own_group_alone():
+    task, _, skeleton, weights, batch = build(added=ADDED)
+    run = jax.jit(lambda batch: task.losses(skeleton(weights), batch, Augmentation(flip=True)))
+    before = run(batch)
+    batch["image"][0], batch["valid"][5] = 255 - batch["image"][0], False
+    after = run(batch)
+    for name in ("wholes", "parts"):
+        assert list(before[name].value == after[name].value) == [0, 0, 1, 1, 0, 0]
+        assert after[name].value[4] == pytest.approx(0, abs=1e-6)  # it has no rival left
+    assert list(before["histograms"].value == after["histograms"].value) == [0, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("batch", "micro", "message"),
+    [(256, 64, r"groups of 128.*task\.group=64"), (131, 131, "divides into none")],
+)
+def test_a_split_that_would_change_the_groups_is_refused(batch, micro, message):
+    task = Pretraining(wholes=1)
+    task.check_batch(300, 100)
+    with pytest.raises(UserError, match=message):
+        task.check_batch(batch, micro)
 
 
 def test_augmentation_that_would_leak_is_refused():

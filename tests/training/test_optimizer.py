@@ -6,11 +6,11 @@ from hindsight_jax.training.config import OptimizerConfig
 from hindsight_jax.training.optimizer import build_optimizer, learning_rates
 
 
-def first_updates(config, gradient):
+def first_updates(config, gradient, public=False):
     names = ["encoder.extractors.dense.0.bias", "encoder.extractors.dense.0.kernel"]
     names += ["encoder.layers.1.ffn.hidden.kernel", "head.logits.kernel"]
     weights = {name: np.full((2, 2), 3, np.float32) for name in names}
-    optimizer = build_optimizer(config, weights, depth=2)
+    optimizer = build_optimizer(config, weights, depth=2, public=public)
     gradients = {name: np.full((2, 2), gradient, np.float32) for name in names}
     updates, _ = jax.jit(lambda: optimizer.update(gradients, optimizer.init(weights), weights))()
     return [float(updates[name][0, 0]) for name in names]
@@ -37,6 +37,16 @@ def test_the_rate_warms_up_then_falls_on_a_cosine(scaling, peak):
     expected = peak * np.array([0.5, 1, 0.8536, 0.5, 0.1464])
     np.testing.assert_allclose(learning_rates(config, 32, steps=5), expected, rtol=1e-3)
     assert learning_rates(config, 32, steps=1).tolist() == [peak]
+
+
+def test_the_linear_schedule_holds_then_falls_in_a_line():
+    config = OptimizerConfig(learning_rate=6, warmup=0, schedule="linear")
+    np.testing.assert_allclose(learning_rates(config, 32, steps=8), [6, 6, 6, 5, 4, 3, 2, 1])
+
+
+def test_public_weights_take_their_own_rate_and_additions_a_faster_one():
+    config = OptimizerConfig(name="sgd", b1=0, weight_decay=0, clip_norm=0, public_rate=1e-6)
+    assert first_updates(config, 1, public=True) == pytest.approx([-0.03, -0.03, -0.001, -1])
 
 
 def test_muon_orthogonalises_each_stacked_extractor_alone():

@@ -29,7 +29,11 @@ def skeleton_of(config, dtype="float32"):
 @pytest.mark.parametrize(
     ("name", "convolve", "changes"),
     [
-        ("pretrain", convolutions.convolve_stack, {}),
+        (
+            "pretrain",
+            convolutions.convolve_stack,
+            {"task__wholes": 1, "task__parts": 1, "task__group": 2},
+        ),
         (
             "finetune",
             convolutions.convolve_on_accelerator,
