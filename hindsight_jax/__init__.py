@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hindsight_jax.api.backbone import Backbone
+    from hindsight_jax.api.estimator import WeightedPoolingClassifier
     from hindsight_jax.api.loading import load
     from hindsight_jax.api.model import LoadedModel
     from hindsight_jax.api.patching import patchify
@@ -24,6 +25,7 @@ _MODULES = {
     "Task": "tasks.task",
     "Term": "tasks.task",
     "UserError": "errors",
+    "WeightedPoolingClassifier": "api.estimator",
     "default_config": "training.config_files",
     "fit": "training.loop",
     "load": "api.loading",
@@ -40,6 +42,7 @@ __all__ = [
     "Task",
     "Term",
     "UserError",
+    "WeightedPoolingClassifier",
     "default_config",
     "fit",
     "load",

@@ -10,9 +10,9 @@ from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.errors import require
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.model import Skeleton, Weights
-from hindsight_jax.models.readouts import check_readout, read_out
+from hindsight_jax.models.readouts import check_readout, graph_pooling, read_out, readout_width
 from hindsight_jax.models.spec import EncoderSpec
-from hindsight_jax.tasks.task import Task
+from hindsight_jax.tasks.task import READOUT_WEIGHTS, Task
 
 
 class Backbone(nnx.Module):
@@ -22,15 +22,22 @@ class Backbone(nnx.Module):
     """
 
     def __init__(
-        self, encoder: Encoder, readout: str = "level_mean", input_size: int | None = None
+        self,
+        encoder: Encoder,
+        readout: str = "auto",
+        input_size: int | None = None,
+        readout_maps: int = 4,
     ) -> None:
         check_readout(readout, encoder.spec)
         self.encoder, self.readout = encoder, readout
-        self.input_size, self.width = input_size or encoder.spec.canvas, encoder.spec.width
+        self.pooling = graph_pooling(readout_maps) if readout == "pooling" else None
+        self.input_size = input_size or encoder.spec.canvas
+        self.width = readout_width(readout, encoder.spec, readout_maps)
 
     def __call__(self, images: ArrayLike, aspect: ArrayLike | None = None) -> jax.Array:
         """(..., width), float32."""
-        vectors = read_out(self.readout, self.encoder.spec, self.graph(images, aspect))
+        graph = self.graph(images, aspect)
+        vectors = read_out(self.readout, self.encoder.spec, graph, self.pooling)
         return vectors.reshape(*jnp.shape(images)[:-3], self.width)
 
     def graph(self, images: ArrayLike, aspect: ArrayLike | None = None) -> Graph:
@@ -57,7 +64,8 @@ class Backbone(nnx.Module):
 
 def backbone_skeleton(task: Task, spec: EncoderSpec, dtype: str, size: int) -> Skeleton[Backbone]:
     def build(rngs: nnx.Rngs) -> Backbone:
-        return Backbone(Encoder(spec, dtype=dtype, rngs=rngs), task.readout, size)
+        encoder = Encoder(spec, dtype=dtype, rngs=rngs)
+        return Backbone(encoder, task.readout, size, task.readout_maps)
 
     return Skeleton(build)
 
@@ -67,7 +75,7 @@ def backbone_weights(weights: Weights) -> Weights:
     # By way of the host, so that they are tied to no mesh and the caller may donate them.
     with jax.ensure_compile_time_eval():
         return {
-            name: jax.device_put(np.array(weight))
+            name.replace(READOUT_WEIGHTS, "pooling."): jax.device_put(np.array(weight))
             for name, weight in weights.items()
-            if name.startswith("encoder.")
+            if name.startswith(("encoder.", READOUT_WEIGHTS))
         }

@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 
 from hindsight_jax.api.inputs import Given
 from hindsight_jax.data.source import Source
+from hindsight_jax.models.codebook_spec import CodebookSpec
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks.scoring import Rows
@@ -20,16 +21,19 @@ Function = Callable[[Model, Batch], dict[str, jax.Array]]
 _BUCKETS = (1, 4, 16, 64, 256)  # images on each device
 
 
-def easy_batch(spec: EncoderSpec, platform: str) -> int:
+def easy_batch(spec: EncoderSpec | CodebookSpec, platform: str) -> int:
     """The largest bucket whose activations one device holds with ease."""
-    per_node = spec.patch_size**2 * spec.channels * spec.extractors
-    per_node += spec.heads * spec.node_count + spec.ffn_width
+    if isinstance(spec, CodebookSpec):  # a CPU holds the codes of one image at a time
+        per_node = spec.codewords * (1 if platform == "cpu" else spec.cell**2)
+    else:
+        per_node = spec.patch_size**2 * spec.channels * spec.extractors
+        per_node += spec.heads * spec.node_count + spec.ffn_width
     values = spec.node_count * per_node + 3 * spec.canvas**2
     room = min(2**25 // values, 64) if platform == "cpu" else 2**30 // values
     return max(size for size in _BUCKETS if size <= max(room, 1))
 
 
-def batch_sizes(spec: EncoderSpec, mesh: Mesh, most: int | None) -> list[int]:
+def batch_sizes(spec: EncoderSpec | CodebookSpec, mesh: Mesh, most: int | None) -> list[int]:
     """Ascending, over all devices."""
     largest = max(most // mesh.size, 1) if most else easy_batch(spec, mesh.devices.flat[0].platform)
     return [size * mesh.size for size in _BUCKETS if size < largest] + [largest * mesh.size]

@@ -11,6 +11,7 @@ from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.errors import require
 from hindsight_jax.models.encoder import Graph
 from hindsight_jax.models.model import Model
+from hindsight_jax.models.readouts import place_nodes, reads_token
 from hindsight_jax.patches.cutting import Patches
 from hindsight_jax.tasks.classification import Classification
 from hindsight_jax.tasks.pretraining import Pretraining
@@ -33,6 +34,7 @@ class ImageGraph:
     probabilities: np.ndarray | None = None  # (classes,)
     # (P,): each node's term of the likeliest class's logit. A class token has no such terms.
     class_shares: np.ndarray | None = None
+    pooling_weights: np.ndarray | None = None  # (maps, P), of a learned readout; rows sum to 1
 
     @classmethod
     def from_rows(cls, rows: Rows) -> Self:
@@ -72,9 +74,12 @@ def look_inside(task: Task, model: Model, batch: Batch) -> dict[str, jax.Array]:
         "embedding": task.embed(model, graph),
         **{f"patches.{name}": getattr(patches, name) for name in _PATCH_FIELDS},
     }
+    if task.readout == "pooling":
+        placed = place_nodes(spec, graph)
+        outputs["pooling_weights"] = model.head.readout.weights(placed.places, placed.prior)
     if isinstance(task, Classification):
         outputs["probabilities"] = model.head.probabilities(model.head(outputs["embedding"]))
-        if task.readout != "class_token":
+        if not reads_token(task.readout, spec):
             outputs["class_shares"] = _class_shares(task, model, graph)
     return outputs
 
@@ -82,13 +87,19 @@ def look_inside(task: Task, model: Model, batch: Batch) -> dict[str, jax.Array]:
 def _class_shares(task: Task, model: Model, graph: Graph) -> jax.Array:
     """The readout and the head are linear, so a logit is its bias plus one term a node."""
 
-    def winning_logits(nodes: jax.Array) -> jax.Array:
-        logits = model.head(task.embed(model, dataclasses.replace(graph, nodes=nodes)))
+    def winning_logits(embeddings: jax.Array) -> jax.Array:
+        logits = model.head(embeddings)
         # A softmax sees only differences, so its logits count from their mean.
         return jnp.sum(logits.max(-1) - (0 if model.head.multilabel else logits.mean(-1)))
 
     nodes = graph.nodes.astype(jnp.float32)
-    return jnp.sum(jax.grad(winning_logits)(nodes) * (nodes - model.head.feature_mean[...]), -1)
+    embeddings, pull_back = jax.vjp(
+        lambda nodes: task.embed(model, dataclasses.replace(graph, nodes=nodes)), nodes
+    )
+    slopes = jax.grad(winning_logits)(embeddings)
+    # Each map's weights sum to 1, so the features' mean is shared out among the nodes by them.
+    (by_node,), (offsets,) = pull_back(slopes), pull_back(slopes * model.head.feature_mean[...])
+    return jnp.sum(by_node * nodes - offsets, -1)
 
 
 def reconstruct(task: Task, model: Model, batch: Batch) -> dict[str, jax.Array]:

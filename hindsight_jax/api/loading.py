@@ -9,20 +9,29 @@ import jax
 from flax import nnx
 
 from hindsight_jax.api.model import LoadedModel
+from hindsight_jax.api.pooling_model import LoadedPoolingModel
 from hindsight_jax.errors import require, require_choice
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import NO_TASK, OWN, Description, plain
 from hindsight_jax.storage.runs import Step
 from hindsight_jax.storage.stored import open_model
 from hindsight_jax.tasks.kinds import KINDS, kind_of, task_class
-from hindsight_jax.tasks.task import Labels, Task
+from hindsight_jax.tasks.task import READOUT_WEIGHTS, BaseTask, Labels, Task
 from hindsight_jax.training import sharding
 from hindsight_jax.training.accelerators import fastest_dtype
 from hindsight_jax.training.config import MeshConfig
 from hindsight_jax.training.fields import convert_fields
 
 # No weight's shape or meaning depends on these.
-LAYOUT_FIELDS = ("levels", "splits", "score", "first_level", "root_grid")
+LAYOUT_FIELDS = (
+    "levels",
+    "splits",
+    "score",
+    "first_level",
+    "root_grid",
+    "parents",
+    "zoom_positions",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,12 +50,12 @@ def load(
     *,
     step: Step = "latest",
     dtype: str = "auto",
-    task: type[Task] | None = None,
+    task: type[BaseTask] | None = None,
     batch_size: int | None = None,
     devices: Sequence[Any] | None = None,
     **layout: Any,
 ) -> LoadedModel:
-    """Open a run or an export.
+    """Open a run, an export, or public ViT weights by their Hugging Face name or folder.
 
     Args:
         path: the folder, on a disk or in an object store.
@@ -55,8 +64,8 @@ def load(
         task: the class of a task of your own. Without it, such a model opens with no head.
         batch_size: the most images in a batch; by default it follows the model's size.
         devices: those that share each batch; by default all of this host's.
-        **layout: `levels`, `splits` (None for static grids), `score`, `first_level` or
-            `root_grid`, to cut images otherwise than in training.
+        **layout: `levels`, `splits` (None for static grids), `score`, `first_level`, `root_grid`,
+            `parents` or `zoom_positions`, to cut images otherwise than in training.
     """
     require_choice("dtype", dtype, ("auto", "float32", "bfloat16"))
     require(batch_size is None or batch_size > 0, f"batch size {batch_size} is not at least 1")
@@ -65,7 +74,13 @@ def load(
         require_choice("what load changes in a model", name, LAYOUT_FIELDS)
     stored = open_model(path, step)
     trained = stored.description
-    spec = trained.spec(**convert_fields(EncoderSpec, layout, "model"))
+    spec: Any
+    if trained.has_codebook:
+        require(not layout, f"a weighted pooling model has no {' or '.join(layout)} to change")
+        spec, same_canvas = trained.codebook_spec(), True
+    else:
+        spec = trained.spec(**convert_fields(EncoderSpec, layout, "model"))
+        same_canvas = spec.canvas == trained.spec(splits=None).canvas
     mesh = sharding.build_mesh(
         MeshConfig(), list(jax.local_devices() if devices is None else devices)
     )
@@ -77,12 +92,15 @@ def load(
     has_head = not isinstance(built, EncoderAlone)
     skeleton = built.skeleton(spec, Labels.stored_in(trained), dtype)
     wanted = sharding.with_shardings(mesh, skeleton.shapes)
-    weights = stored.restore(wanted, *(("encoder", "head") if has_head else ("encoder",)))
-    same_canvas = spec.canvas == trained.spec(splits=None).canvas
+    if not has_head:
+        parts = "encoder.", READOUT_WEIGHTS
+        shapes = {name: shape for name, shape in stored.shapes.items() if name.startswith(parts)}
+        stored = dataclasses.replace(stored, shapes=shapes)
+    weights = stored.restore(wanted, "encoder", "head")
     description = dataclasses.replace(
         trained, encoder=plain(spec), input_size=trained.input_size if same_canvas else spec.canvas
     )
-    return LoadedModel(
+    return (LoadedPoolingModel if trained.has_codebook else LoadedModel)(
         description=description,
         spec=spec,
         task=built,
@@ -96,17 +114,20 @@ def load(
     )
 
 
-def _build_task(description: Description, own: type[Task] | None) -> Task:
+def _build_task(description: Description, own: type[BaseTask] | None) -> Any:
     fields = dict(description.task)
     kind = fields.pop("kind")
     if own is not None:
-        require(isinstance(own, type) and issubclass(own, Task), f"{own!r} is no subclass of Task")
+        require(
+            isinstance(own, type) and issubclass(own, BaseTask), f"{own!r} is no subclass of Task"
+        )
         require(
             kind == kind_of(own),
             f"the model was trained for {kind.removeprefix(OWN)}, not for {plain(own)[len(OWN) :]}",
         )
     elif kind == NO_TASK or kind.startswith(OWN):
-        return EncoderAlone(readout=fields["readout"])
+        require("readout" in fields, f"give the model's task, {kind.removeprefix(OWN)}, to open it")
+        return EncoderAlone(**{n: fields[n] for n in ("readout", "readout_maps") if n in fields})
     else:
         require(kind in KINDS, f"this release has no task {kind!r}: upgrade hindsight-jax")
         own = task_class(kind)

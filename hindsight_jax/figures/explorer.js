@@ -62,6 +62,12 @@ if (data.shares) {
     },
   };
 }
+(data.maps ?? []).forEach((strengths, index) => {
+  views[`Map ${index + 1}`] = {
+    legend: "A learned pooling map of the readout. The brighter a cell, the more its node weighs in the image's vector. A weight is shown times its level's count of nodes.",
+    fill: () => spotlight(new Map(strengths.entries()), 1),
+  };
+});
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

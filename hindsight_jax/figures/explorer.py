@@ -41,6 +41,8 @@ def explorer_page(inspection: Inspection) -> bytes:
             "strengths": _rounded(inspection.share_strengths(), 3),
             "label": inspection.prediction[0][0],
         }
+    if inspection.pooling_weights is not None:
+        data["maps"] = _rounded(inspection.pooling_strengths(), 3)
     return render("explorer.html", inspection=inspection, data=data)
 
 

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 from PIL import Image
 
+from hindsight_jax.figures.findings import Findings
 from hindsight_jax.figures.pictures import centred, feature_colours
 from hindsight_jax.patches.cutting import Patches
 
@@ -25,9 +26,11 @@ class Inspection:
     extractor_weights: np.ndarray | None = None
     prediction: tuple[tuple[str, float], ...] = ()  # the likeliest classes, first to last
     class_shares: np.ndarray | None = None
+    pooling_weights: np.ndarray | None = None  # (maps, P), of a learned readout
     masked: np.ndarray | None = None
     reconstruction: np.ndarray | None = None
     lent_colours: bool = False  # the reconstruction has each true patch's mean and spread
+    findings: Findings | None = None
     node: int | None = None  # the one to select
 
     @property
@@ -50,6 +53,13 @@ class Inspection:
         level = np.asarray(self.patches.level)
         strengths = self.class_shares * np.bincount(level)[level]
         return strengths / (np.abs(strengths).max() + 1e-12)
+
+    def pooling_strengths(self) -> np.ndarray:
+        """(maps, P), from 0 to 1 in each map. A weight too counts times its level's nodes."""
+        assert self.pooling_weights is not None
+        level = np.asarray(self.patches.level)
+        strengths = self.pooling_weights * np.bincount(level)[level]
+        return strengths / strengths.max(1, keepdims=True)
 
     def similarity(self) -> np.ndarray:
         """(P, P): the cosine between the nodes, each less its level's mean."""

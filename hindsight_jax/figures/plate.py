@@ -45,6 +45,10 @@ def plate(inspection: Inspection, file_format: str = "png") -> bytes:
                 _cells(axes, inspection, [inspection.selected], "none", _MARK, 2)
         if title:
             _title(panels[0], title)
+    return saved(figure, file_format)
+
+
+def saved(figure: Figure, file_format: str) -> bytes:
     buffer = io.BytesIO()
     options: dict[str, Any] = {"pil_kwargs": {"quality": 88}} if file_format == "jpg" else {}
     figure.savefig(buffer, format=file_format, bbox_inches="tight", pad_inches=0.06, **options)
@@ -59,21 +63,25 @@ def _rows(inspection: Inspection) -> list[tuple[str, Image.Image | None, np.ndar
         rgb = np.broadcast_to(colours, (count, 3)) / 255
         return np.column_stack([rgb, np.broadcast_to(opacity, count)])
 
+    def spotlight(weights: np.ndarray) -> np.ndarray:
+        return fills([8, 10, 24], 0.88 * (1 - np.sqrt(weights / weights.max())))
+
     rows: list[tuple[str, Image.Image | None, np.ndarray | None]] = [("", None, None)]
     if inspection.nodes is not None:
         rows.append(("Features as colours", photo, fills(inspection.colours, 0.75)))
     if inspection.attention is not None:
         weights = inspection.attention[:, inspection.selected].mean(0)
-        shade = fills([8, 10, 24], 0.88 * (1 - np.sqrt(weights / weights.max())))
-        rows.append(("Attention of the marked node", photo, shade))
+        rows.append(("Attention of the marked node", photo, spotlight(weights)))
     if inspection.class_shares is not None:
         strengths = inspection.share_strengths()
         colours = np.where(strengths[:, None] > 0, [214, 40, 40], [31, 102, 193])
         tint = fills(colours, 0.7 * np.abs(strengths))
-        title = (
-            f"Share of the score for {_short(inspection.prediction[0][0])}: red for, blue against"
-        )
+        label = shortened(inspection.prediction[0][0])
+        title = f"Share of the score for {label}: red for, blue against"
         rows.append((title, ImageOps.grayscale(photo), tint))
+    if inspection.pooling_weights is not None:
+        for index, strengths in enumerate(inspection.pooling_strengths()):
+            rows.append((f"Pooling map {index + 1}", photo, spotlight(strengths)))
     return rows
 
 
@@ -93,7 +101,7 @@ def _margin(inspection: Inspection) -> list[Callable[[Axes], None]]:
         for rank, (label, probability) in enumerate(inspection.prediction[:5]):
             axes.barh(rank + 0.5, 0.95 * probability, 0.8, color="#a9c8ee")
             style: dict[str, Any] = {"va": "center", "fontsize": 8, "parse_math": False}
-            axes.text(0.02, rank + 0.5, _short(label), **style)
+            axes.text(0.02, rank + 0.5, shortened(label), **style)
             axes.text(0.93, rank + 0.5, f"{probability:.0%}", ha="right", **style)
 
     panels = [picture("Photo", inspection.photo)]
@@ -137,6 +145,6 @@ def _title(axes: Axes, text: str) -> None:
     axes.set_title(text, loc="left", fontsize=8.5, pad=4, parse_math=False)
 
 
-def _short(label: str) -> str:
+def shortened(label: str) -> str:
     printable = "".join(letter if letter.isprintable() else " " for letter in label)
     return printable if len(printable) <= 22 else printable[:21] + "…"

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hindsight_jax.errors import require
-from hindsight_jax.models.spec import EncoderSpec
+from hindsight_jax.models.codebook_spec import CodebookSpec
+from hindsight_jax.models.spec import EncoderSpec, changed_fields
 
 # Marks a user's function or class. Only its name is stored, and no stored name is ever imported.
 OWN = "own:"
@@ -37,7 +38,7 @@ def check_format(stored: Mapping[str, Any], known: int, where: object) -> None:
 class Description:
     """Every field is plain JSON."""
 
-    encoder: dict[str, Any]  # the fields of EncoderSpec
+    encoder: dict[str, Any]  # the fields of EncoderSpec, or of CodebookSpec
     task: dict[str, Any]  # "kind", and that task's fields
     classes: list[str]
     multilabel: bool
@@ -46,9 +47,20 @@ class Description:
     step: int
     tables: dict[str, Any] = dataclasses.field(default_factory=dict)  # such as a tokenizer
 
+    @property
+    def has_codebook(self) -> bool:
+        return "codewords" in self.encoder
+
+    def codebook_spec(self, **changes: Any) -> CodebookSpec:
+        require(self.has_codebook, "this model has a HindSight encoder, and no codebook to pool")
+        return CodebookSpec(**self.encoder | changes)
+
     def spec(self, **changes: Any) -> EncoderSpec:
+        require(
+            not self.has_codebook, "this is a weighted pooling model, with no HindSight encoder"
+        )
         stored = {k: tuple(v) if isinstance(v, list) else v for k, v in self.encoder.items()}
-        fields: dict[str, Any] = stored | changes
+        fields = changed_fields(stored, changes)
         score = fields["score"]
         if isinstance(score, str) and score.startswith(OWN):
             require(

@@ -15,6 +15,7 @@ from hindsight_jax.data.config import Augmentation
 from hindsight_jax.errors import require
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.model import Model
+from hindsight_jax.models.readouts import Placed, place_nodes, pool_nodes
 from hindsight_jax.tasks.scoring import ClassScorer, MultilabelScorer, Scorer
 from hindsight_jax.tasks.task import (
     Batch,
@@ -66,7 +67,7 @@ class Classification(Task):
         require(0 <= self.frozen_share <= 1, "task.frozen_share must be from 0 to 1")
 
     def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> Classifier:
-        return Classifier(encoder.spec.width, labels, rngs)
+        return Classifier(self.embedding_width(encoder.spec), labels, rngs)
 
     def phases(self, steps: int) -> list[Phase]:
         frozen = Phase(round(self.frozen_share * steps), ("head.",), remembers=True)
@@ -76,13 +77,15 @@ class Classification(Task):
         graph, targets = self._augmented(model, batch, augment)
         # Otherwise they follow from the labels, which take far less room.
         mixed = {"targets": targets} if augment.mixup or augment.cutmix else {}
+        if self.readout == "pooling":  # its maps learn with the head
+            return {**place_nodes(model.encoder.spec, graph)._asdict(), **mixed}
         return {"embedding": self.embed(model, graph), **mixed}
 
     def calibrate(self, model: Model, batches: Iterator[Batch]) -> None:
         """A frozen encoder cannot rescale its features, so the head standardises them."""
-        embeddings, valid = [], []
+        embeddings, valid, embed = [], [], jax.jit(_recalled)
         for batch in batches:
-            embeddings.append(batch["embedding"])
+            embeddings.append(embed(model.head, batch))
             valid.append(batch["valid"])
             if sum(map(len, valid)) >= _STATISTICS_EXAMPLES:
                 break
@@ -94,9 +97,9 @@ class Classification(Task):
 
     def losses(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, Term]:
         head = model.head
-        if "embedding" in batch:
+        if "embedding" in batch or "nodes" in batch:
             plain = label_targets(batch["label"], head.class_count, augment.label_smoothing)
-            loss = head.loss(head(batch["embedding"]), batch.get("targets", plain))
+            loss = head.loss(head(_recalled(head, batch)), batch.get("targets", plain))
             return {"cross_entropy": Term(loss)}
         graph, targets = self._augmented(model, batch, augment)
         loss = head.loss(head(self.embed(model, graph)), targets)
@@ -129,3 +132,10 @@ class Classification(Task):
 
     def merit(self, scores: Mapping[str, Any]) -> float:
         return scores.get("mean_average_precision", scores["accuracy"])
+
+
+def _recalled(head: Any, batch: Batch) -> jax.Array:
+    """The embedding, from what `remember` gave."""
+    if "embedding" in batch:
+        return batch["embedding"]
+    return pool_nodes(head.readout, Placed(*(batch[name] for name in Placed._fields)))

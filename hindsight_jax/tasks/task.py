@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -11,18 +11,28 @@ from flax import nnx
 
 from hindsight_jax.data.augment import distort, to_canvas
 from hindsight_jax.data.config import Augmentation, DataConfig
+from hindsight_jax.data.source import Source
 from hindsight_jax.data.splits import Splits, open_splits
-from hindsight_jax.errors import require_at_least
+from hindsight_jax.errors import require, require_at_least
 from hindsight_jax.models.aggregator import balance_loss, divergence_loss
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.flops import encoder_flops
 from hindsight_jax.models.model import Model, Skeleton
-from hindsight_jax.models.readouts import check_readout, level_members, read_out
+from hindsight_jax.models.presets import PRESETS
+from hindsight_jax.models.readouts import (
+    check_readout,
+    graph_pooling,
+    level_members,
+    read_out,
+    readout_width,
+    resolve_readout,
+)
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import Description
 from hindsight_jax.tasks.scoring import MeanScorer, Scorer
 
 Batch = Mapping[str, jax.Array]  # see data.pipeline
+READOUT_WEIGHTS = "head.readout."  # how the names of a learned readout's begin
 
 
 class Labels(NamedTuple):
@@ -56,6 +66,10 @@ class Phase(NamedTuple):
     # Its batches hold what `Task.remember` gives, and may have no image. None of the weights that
     # this reads may train. Augmented images are not kept, so they go through it at every step.
     remembers: bool = False
+    rates: Mapping[str, float] = {}  # peak rates of their own, by how the parameters' names begin
+    eval_every: int = 0  # in place of config.eval_every
+    # Changes the model as a later phase starts. It gets batches as `calibrate` does.
+    begin: Callable[[Any, Iterator[Batch]], None] | None = None
 
     @property
     def passes(self) -> int:
@@ -64,28 +78,42 @@ class Phase(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Task(abc.ABC):
-    """A subclass's fields are `config.task.*`."""
+class BaseTask(abc.ABC):
+    """All that the trainer knows of a task, whatever its encoder. Its fields are `config.task.*`.
+
+    A model is a module with an `encoder` and a `head`. A spec is a dataclass, whose fields are
+    `config.model.*`, with a `canvas` and a `node_count`.
+    """
 
     labelled: ClassVar[bool] = True
-
-    readout: str = "level_mean"
-    divergence: float = 0.01
-    balance: float = 0.01
-
-    def __post_init__(self) -> None:
-        require_at_least(0, self, "task", "divergence", "balance")
+    spec_class: ClassVar[type]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
 
     @abc.abstractmethod
-    def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> nnx.Module: ...
+    def skeleton(
+        self, spec: Any, labels: Labels, dtype: str = "float32", remat: bool = False
+    ) -> Skeleton[Any]: ...
 
     @abc.abstractmethod
-    def losses(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, Term]:
+    def losses(self, model: Any, batch: Batch, augment: Augmentation) -> dict[str, Term]:
         """The trainer leaves out the examples that are not `valid`."""
 
-    def check(self, spec: EncoderSpec, augment: Augmentation) -> None:
+    @abc.abstractmethod
+    def stored_spec(self, description: Description, **changes: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def flops(self, spec: Any) -> int:
+        """Of one image's forward pass."""
+
+    @abc.abstractmethod
+    def embedding_width(self, spec: Any) -> int: ...
+
+    def resolved(self, spec: Any) -> Self:
+        """The task as it is stored, with each "auto" replaced."""
+        return self
+
+    def check(self, spec: Any, augment: Augmentation) -> None:  # noqa: B027
         """Refuse settings that cannot work, before anything compiles."""
-        check_readout(self.readout, spec)
 
     def check_batch(self, batch_size: int, micro_batch: int) -> None:  # noqa: B027
         """Refuse a way of splitting the batch that would change the loss."""
@@ -97,20 +125,24 @@ class Task(abc.ABC):
         """Asked once for a new run, and stored with the model."""
         return Labels(tuple(splits.classes), splits.multilabel) if self.labelled else Labels()
 
+    def with_targets(self, source: Source, labels: Labels) -> Source:
+        """The source, with whatever arrays its batches need beside the images and classes."""
+        return source
+
     def phases(self, steps: int) -> list[Phase]:
         return [Phase(steps)]
 
-    def prepare(self, model: Model, batches: Iterator[Batch]) -> None:  # noqa: B027
-        """Set frozen state in a new head, from shuffled training batches without augmentation."""
+    def prepare(self, model: Any, batches: Iterator[Batch]) -> None:  # noqa: B027
+        """Set frozen state for a new head, from shuffled training batches without augmentation."""
 
-    def remember(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, jax.Array]:
+    def remember(self, model: Any, batch: Batch, augment: Augmentation) -> dict[str, jax.Array]:
         """Arrays with a row for each example, computed once for the phases that ask for them."""
         return {}
 
-    def calibrate(self, model: Model, batches: Iterator[Batch]) -> None:  # noqa: B027
+    def calibrate(self, model: Any, batches: Iterator[Batch]) -> None:  # noqa: B027
         """After `prepare`, if the first phase remembers: the same, from what it remembers."""
 
-    def evaluate(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
+    def evaluate(self, model: Any, batch: Batch) -> dict[str, jax.Array]:
         """Arrays with a row for each example, for `scorer`."""
         terms = self.losses(model, batch, Augmentation()).values()
         return {"loss": jnp.asarray(sum(term.scale * term.value for term in terms if term.scale))}
@@ -122,12 +154,44 @@ class Task(abc.ABC):
         """The best checkpoint is the one with the highest merit."""
         return -scores["loss"]
 
-    def pictures(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
+    def pictures(self, model: Any, batch: Batch) -> dict[str, jax.Array]:
         """(B, height, width, 3) images in 0..1, for TensorBoard."""
         return {}
 
+    def files(self, model: Any) -> dict[str, bytes]:
+        """What a finished run leaves in its folder, by name. Every host is asked."""
+        return {}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task(BaseTask):
+    """A task of the HindSight encoder."""
+
+    spec_class: ClassVar[type] = EncoderSpec
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+
+    readout: str = "auto"
+    readout_maps: int = 4
+    divergence: float = 0.01
+    balance: float = 0.01
+
+    def __post_init__(self) -> None:
+        require_at_least(0, self, "task", "divergence", "balance")
+        require(1 <= self.readout_maps <= 64, "task.readout_maps must be from 1 to 64")
+
+    @abc.abstractmethod
+    def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> nnx.Module: ...
+
+    def stored_spec(self, description: Description, **changes: Any) -> EncoderSpec:
+        return description.spec(**changes)
+
+    def resolved(self, spec: EncoderSpec) -> Self:
+        return dataclasses.replace(self, readout=resolve_readout(self.readout, spec))
+
+    def check(self, spec: EncoderSpec, augment: Augmentation) -> None:
+        check_readout(self.readout, spec)
+
     def flops(self, spec: EncoderSpec) -> int:
-        """Of one image's forward pass."""
         return encoder_flops(spec)
 
     def skeleton(
@@ -135,7 +199,10 @@ class Task(abc.ABC):
     ) -> Skeleton[Model]:
         def build(rngs: nnx.Rngs) -> Model:
             encoder = Encoder(spec, dtype=dtype, remat=remat, rngs=rngs)
-            return Model(encoder, self.build_head(encoder, labels, rngs))
+            model = Model(encoder, self.build_head(encoder, labels, rngs))
+            if self.readout == "pooling":
+                model.head.readout = graph_pooling(self.readout_maps)
+            return model
 
         return Skeleton(build)
 
@@ -146,10 +213,11 @@ class Task(abc.ABC):
         return model.encoder(model.encoder.cut(canvases, batch["aspect"]))
 
     def embed(self, model: Model, graph: Graph) -> jax.Array:
-        return read_out(self.readout, model.encoder.spec, graph)
+        pooling = model.head.readout if self.readout == "pooling" else None
+        return read_out(self.readout, model.encoder.spec, graph, pooling)
 
     def embedding_width(self, spec: EncoderSpec) -> int:
-        return spec.width
+        return readout_width(self.readout, spec, self.readout_maps)
 
     def choice_terms(self, spec: EncoderSpec, graph: Graph) -> dict[str, Term]:
         """The aggregator's two losses, and each extractor's share by level."""

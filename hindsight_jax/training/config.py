@@ -6,8 +6,7 @@ from typing import Any
 
 from hindsight_jax.data.config import Augmentation, DataConfig
 from hindsight_jax.errors import require, require_at_least, require_choice
-from hindsight_jax.models.presets import PRESETS
-from hindsight_jax.tasks.task import Task
+from hindsight_jax.tasks.task import BaseTask
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,6 +15,7 @@ class OptimizerConfig:
     learning_rate: float = 1e-3
     scaling: str = "none"
     reference_batch: int = 256
+    schedule: str = "cosine"
     warmup: float = 0.05
     weight_decay: float = 0.05
     clip_norm: float = 1.0
@@ -23,11 +23,14 @@ class OptimizerConfig:
     b2: float = 0.95
     layer_decay: float = 1.0
     average: float = 0.0
+    public_rate: float = 1e-5
 
     def __post_init__(self) -> None:
-        require_choice("optimizer.name", self.name, ("adamw", "lamb", "muon"))
+        require_choice("optimizer.name", self.name, ("adamw", "lamb", "muon", "sgd"))
+        require_choice("optimizer.schedule", self.schedule, ("cosine", "linear", "constant"))
         require_choice("optimizer.scaling", self.scaling, ("none", "linear", "sqrt"))
-        require_at_least(0, self, "optimizer", "learning_rate", "weight_decay", "clip_norm")
+        require_at_least(0, self, "optimizer", "learning_rate", "public_rate")
+        require_at_least(0, self, "optimizer", "weight_decay", "clip_norm")
         require_at_least(1, self, "optimizer", "reference_batch")
         for field in ("warmup", "b1", "b2", "average"):
             value = getattr(self, field)
@@ -93,9 +96,9 @@ class ProfileConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    task: Task
+    task: BaseTask
     preset: str = "tiny"
-    # Fields of EncoderSpec that differ from `init`'s architecture or, without one, the preset's.
+    # The spec's fields that differ from `init`'s architecture or, without one, the preset's.
     model: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     init: str = ""
     init_step: int | str = "latest"
@@ -117,7 +120,7 @@ class Config:
     profile: ProfileConfig = ProfileConfig()
 
     def __post_init__(self) -> None:
-        require_choice("preset", self.preset, PRESETS)
+        require_choice("preset", self.preset, self.task.presets)
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
         require_at_least(1, self, "", "steps", "batch_size", "accumulate", "log_every")
         require_at_least(0, self, "", "eval_every")

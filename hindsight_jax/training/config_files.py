@@ -14,18 +14,16 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hindsight_jax.errors import UserError, require, require_choice
-from hindsight_jax.models.presets import PRESETS
-from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import plain
 from hindsight_jax.tasks.kinds import KINDS, task_class
-from hindsight_jax.tasks.task import Task
+from hindsight_jax.tasks.task import BaseTask
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.fields import convert_fields
 
 
-def default_config(kind: str | type[Task], preset: str) -> ConfigDict:
+def default_config(kind: str | type[BaseTask], preset: str) -> ConfigDict:
     """Where a config file starts. `model` and `task` hold only what differs from the defaults."""
-    require_choice("the preset", preset, PRESETS)
+    require_choice("the preset", preset, _task_class(kind).presets)
     values = {
         field.name: plain(
             field.default_factory() if callable(field.default_factory) else field.default
@@ -51,10 +49,11 @@ def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = 
             require(isinstance(target, dict), f"the config has no field {name}")
         target[field] = value
 
-    model = convert_fields(EncoderSpec, values.get("model", {}), "model")
+    task = _build_task(values.get("task", {}))
+    model = convert_fields(task.spec_class, values.get("model", {}), "model")
     if isinstance(model.get("score"), str) and ".py:" in model["score"]:
         model["score"] = import_named(model["score"])
-    values.update(model=model, task=_build_task(values.get("task", {})))
+    values.update(model=model, task=task)
     return Config(**convert_fields(Config, values, ""))
 
 
@@ -66,16 +65,20 @@ def import_named(reference: str) -> Any:
     return getattr(module, name)
 
 
-def _build_task(values: Any) -> Task:
+def _build_task(values: Any) -> BaseTask:
     require(
         isinstance(values, Mapping), "task is a section: set task.kind or another of its fields"
     )
     fields = dict(values)
-    kind = fields.pop("kind", None)
-    if not (isinstance(kind, type) and issubclass(kind, Task)):
-        require_choice("task.kind", kind, KINDS)
-        kind = task_class(kind)
+    kind = _task_class(fields.pop("kind", None))
     return kind(**convert_fields(kind, fields, "task"))
+
+
+def _task_class(kind: Any) -> type[BaseTask]:
+    if isinstance(kind, type) and issubclass(kind, BaseTask):
+        return kind
+    require_choice("task.kind", kind, KINDS)
+    return task_class(kind)
 
 
 def _read(source: str) -> ConfigDict:

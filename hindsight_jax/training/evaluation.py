@@ -13,7 +13,7 @@ from hindsight_jax.data.sources import Source
 from hindsight_jax.errors import require
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.tasks.scoring import Rows
-from hindsight_jax.tasks.task import Batch, Labels, Task
+from hindsight_jax.tasks.task import BaseTask, Batch, Labels
 from hindsight_jax.training import sharding
 
 OnBroken = Callable[[int, Exception], None]
@@ -65,7 +65,7 @@ class Inference:
                 yield _valid_rows(running)
 
 
-def score(task: Task, labels: Labels, outputs: Iterable[Rows]) -> dict[str, Any]:
+def score(task: BaseTask, labels: Labels, outputs: Iterable[Rows]) -> dict[str, Any]:
     """The task's metrics and "count", from the rows of its `evaluate`."""
     scorer, count = task.scorer(labels), 0
     for rows in outputs:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from hindsight_jax.data.config import Augmentation
 from hindsight_jax.data.pipeline import shuffled_order, skip_broken
 from hindsight_jax.models.model import Model, Weights
 from hindsight_jax.tasks.task import Batch, Phase
-from hindsight_jax.training import hosts, sharding
+from hindsight_jax.training import sharding
 from hindsight_jax.training.bars import progress_bar
 from hindsight_jax.training.evaluation import Inference
 from hindsight_jax.training.job import Job
@@ -31,6 +31,12 @@ class Feed:
     def __init__(self, job: Job) -> None:
         self.job = job
         self._table: dict[str, np.ndarray] = {}
+        self._fits = True  # until a table is found too large
+
+    @property
+    def recalls(self) -> bool:
+        """Whether the latest phase's batches come from memory."""
+        return bool(self._table)
 
     def batches(
         self, phase: Phase, weights: Weights, position: int
@@ -40,7 +46,7 @@ class Feed:
             return contextlib.nullcontext(_Recalled(self.job, self._table, position))
         return self.job.batches(position, self.job.config.augment)
 
-    def remembered(self, phase: Phase, weights: Weights) -> Iterator[Batch]:
+    def remembered(self, phase: Phase, weights: Weights) -> Generator[Batch, None, None]:
         """Batches on the devices, with what the task remembers of images without augmentation."""
         job = self.job
         if self._fill(phase, weights):
@@ -63,9 +69,10 @@ class Feed:
         steps = sum(each.steps for each in config.task.phases(self.job.steps) if each.remembers)
         if not phase.remembers or config.augment.changes_pixels:
             self._table = {}
-        elif not self._table and steps * config.batch_size > count:
+        elif not self._table and self._fits and steps * config.batch_size > count:
             self._table = self._compute(weights)
-        return bool(self._table)
+            self._fits = self.recalls
+        return self.recalls
 
     def _compute(self, weights: Weights) -> dict[str, np.ndarray]:
         job, source = self.job, self.job.splits.train
@@ -85,7 +92,7 @@ class Feed:
             ),
         )
         table: dict[str, np.ndarray] = {}
-        bar = progress_bar(count, hosts.is_first(), desc="encoding once", unit=" images", delay=2)
+        bar = progress_bar(count, job.shows_progress, desc="encoding once", unit=" images", delay=2)
         with contextlib.closing(outputs), bar:
             for rows in outputs:
                 size = count * sum(x.itemsize * np.prod(x.shape[1:]) for x in rows.values())

@@ -15,7 +15,6 @@ from hindsight_jax.data.pipeline import train_batches
 from hindsight_jax.data.splits import Splits
 from hindsight_jax.errors import UserError
 from hindsight_jax.models.model import Model, Skeleton
-from hindsight_jax.models.presets import preset
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import Description, plain
 from hindsight_jax.storage.stored import StoredModel, open_model
@@ -24,6 +23,7 @@ from hindsight_jax.tasks.task import Labels
 from hindsight_jax.training import hosts, sharding
 from hindsight_jax.training.accelerators import fastest_dtype
 from hindsight_jax.training.config import Config
+from hindsight_jax.training.teaching import check_teacher, teacher_canvas, with_teacher
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +31,13 @@ logger = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True)
 class Job:
     config: Config
-    spec: EncoderSpec
+    spec: Any  # of the task's `spec_class`
     splits: Splits
     mesh: Mesh
     init: StoredModel | None  # None also when a checkpoint of this run supersedes it
     input_size: int
     labels: Labels
+    shows_progress: bool
 
     @property
     def steps(self) -> int:
@@ -54,7 +55,9 @@ class Job:
 
     @functools.cached_property
     def skeleton(self) -> Skeleton[Model]:
-        return self.config.task.skeleton(self.spec, self.labels, self.dtype, self.config.remat)
+        task = self.config.task
+        skeleton = task.skeleton(self.spec, self.labels, self.dtype, self.config.remat)
+        return with_teacher(skeleton, task, self.dtype)
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -101,33 +104,56 @@ class Job:
         return sharding.put_batch(self.mesh, rows, self.config.micro_batch)
 
 
-def resolve_job(config: Config, resumed: Description | None, mesh: Mesh) -> Job:
+def resolve_job(
+    config: Config,
+    resumed: Description | None,
+    mesh: Mesh,
+    splits: Splits | None = None,
+    progress: bool = True,
+) -> Job:
     """Everything that a user can get wrong is found here, before anything compiles."""
     sharding.check_batch(config.batch_size, config.accumulate, mesh)
     spec, init = resolve_architecture(config, resumed)
-    splits = config.task.open_data(config.data, config.seed)
+    task = config.task.resolved(spec)
+    splits = splits or task.open_data(config.data, config.seed)
     logger.info("%s", splits.describe())
-    input_size = resumed.input_size if resumed else splits.input_size(spec.canvas)
     if resumed:
-        labels = Labels.stored_in(resumed)
+        input_size, labels = resumed.input_size, Labels.stored_in(resumed)
+        check_teacher(task, labels)
     else:
-        labels = config.task.labels(splits, init.description if init else None)
-    return Job(config, spec, splits, mesh, init, input_size, labels)
+        input_size = splits.input_size(max(spec.canvas, teacher_canvas(task)))
+        labels = task.labels(splits, init.description if init else None)
+    splits = dataclasses.replace(
+        splits,
+        train=task.with_targets(splits.train, labels),
+        eval=splits.eval and task.with_targets(splits.eval, labels),
+    )
+    config = dataclasses.replace(config, task=task)
+    return Job(config, spec, splits, mesh, init, input_size, labels, progress and hosts.is_first())
 
 
 def resolve_architecture(
     config: Config, resumed: Description | None = None
-) -> tuple[EncoderSpec, StoredModel | None]:
-    init = None
+) -> tuple[Any, StoredModel | None]:
+    """The task's spec, and the model that a new run starts from."""
+    task, init = config.task, None
     if not config.init:
-        spec = preset(config.preset, **config.model)
+        spec = task.spec_class(**{**task.presets[config.preset], **config.model})
     elif resumed:  # `init` may be gone by now
-        spec = resumed.spec(**config.model)
+        spec = task.stored_spec(resumed, **config.model)
     else:
         try:
             init = open_model(config.init, config.init_step)
+            spec = task.stored_spec(init.description, **config.model)
         except UserError as error:
             raise UserError(f"init: {error}") from error
-        spec = init.description.spec(**config.model)
-    config.task.check(spec, config.augment)
+        trains_encoder = any(phase.passes > 1 for phase in task.phases(config.steps or 1000))
+        if is_public(config, spec) and trains_encoder and "additions" not in config.model:
+            spec = dataclasses.replace(spec, additions=True)
+    task.check(spec, config.augment)
     return spec, init
+
+
+def is_public(config: Config, spec: object) -> bool:
+    """Whether the run starts from a public ViT's weights."""
+    return bool(config.init) and isinstance(spec, EncoderSpec) and spec.is_vit

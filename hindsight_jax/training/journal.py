@@ -10,11 +10,12 @@ from etils import epath
 from hindsight_jax.errors import require
 from hindsight_jax.storage import locks, metrics, runs
 from hindsight_jax.storage.checkpoints import Checkpoint, CheckpointWriter, Meta, saved_steps
-from hindsight_jax.storage.files import absolute, run_path
+from hindsight_jax.storage.files import absolute, replace_bytes, run_path
 from hindsight_jax.training import hosts
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.dashboard import Dashboard
 from hindsight_jax.training.state import State, named_arrays
+from hindsight_jax.training.teaching import without_teacher
 
 
 class Journal(contextlib.ExitStack):
@@ -92,12 +93,17 @@ class Journal(contextlib.ExitStack):
         if self._dashboard:
             self._dashboard.pictures(step, pictures)
 
+    def leave(self, files: Mapping[str, bytes]) -> None:
+        if self.run and hosts.is_first():
+            for name, content in files.items():
+                replace_bytes(self.run / name, content)
+
     def save(self, state: State, meta: Meta) -> None:
         if self._metrics and self._dashboard:
             self._metrics.flush()  # a restart must find every record before the checkpoint
             self._dashboard.flush()
         if self._checkpoints:
-            self._checkpoints.save(named_arrays(state), meta)
+            self._checkpoints.save(without_teacher(named_arrays(state)), meta)
 
     def wait_for_save(self) -> None:
         if self._checkpoints:

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from hindsight_jax.data.splits import Splits
 from hindsight_jax.errors import Stopped
-from hindsight_jax.models.model import Model
+from hindsight_jax.models.model import Model, weights_of
 from hindsight_jax.storage.checkpoints import Meta
 from hindsight_jax.storage.description import Description
 from hindsight_jax.storage.files import run_path
@@ -22,7 +23,7 @@ from hindsight_jax.training import hosts, sharding
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.feed import Feed
 from hindsight_jax.training.initialising import initial_weights
-from hindsight_jax.training.job import Job, resolve_job
+from hindsight_jax.training.job import Job, is_public, resolve_job
 from hindsight_jax.training.journal import Journal
 from hindsight_jax.training.optimizer import average_decay, learning_rates
 from hindsight_jax.training.profiling import ProfilerWindow
@@ -32,6 +33,7 @@ from hindsight_jax.training.review import Review
 from hindsight_jax.training.state import State, from_named_arrays, named_arrays
 from hindsight_jax.training.step import Controls, Metrics, TrainStep
 from hindsight_jax.training.stopping import StopRequest
+from hindsight_jax.training.teaching import teacher_weights, without_teacher
 
 logger = logging.getLogger(__name__)
 
@@ -43,14 +45,22 @@ class Trained(NamedTuple):
 
 
 def fit(
-    config: Config, workdir: str | os.PathLike[str] | None = None, mesh: Mesh | None = None
+    config: Config,
+    workdir: str | os.PathLike[str] | None = None,
+    mesh: Mesh | None = None,
+    *,
+    splits: Splits | None = None,
+    progress: bool = True,
 ) -> Trained:
-    """Train to the end. With a `workdir`, save there, and go on from what is already there."""
+    """Train to the end. With a `workdir`, save there, and go on from what is already there.
+
+    `splits` is data that is already open, in place of `config.data`'s.
+    """
     mesh = mesh or sharding.build_mesh(config.mesh)
     with Journal(config, run_path(workdir) if workdir else None) as journal:
         resumed = journal.claim().resumed
         description = resumed.meta.description if resumed else None
-        job = hosts.together(lambda: resolve_job(config, description, mesh))
+        job = hosts.together(lambda: resolve_job(config, description, mesh, splits, progress))
         hosts.require_same(
             job.splits.fingerprint, f"the hosts do not see the same files in {config.data.train}"
         )
@@ -59,7 +69,10 @@ def fit(
         if resumed:
             hosts.together(lambda: check_resumable(job, resumed.meta, journal.rewinding))
         state = _Loop(job, journal).run()
-    return Trained(job.skeleton(state.weights_for_use), job.description(job.steps), journal.records)
+        model = job.skeleton(state.weights_for_use)
+        if journal.run:
+            journal.leave(job.config.task.files(model))
+    return Trained(model, job.description(job.steps), journal.records)
 
 
 class _Loop:
@@ -95,16 +108,33 @@ class _Loop:
             if index == 0:
                 self._begin(train_step)
             else:
-                self.state = train_step.start(self.state.weights, self.state.average)
+                self.state = self._next_state(train_step, phase)
             if self.step < end:
                 self._phase(train_step, phase, end)
         return self.state
 
+    def _next_state(self, train_step: TrainStep, phase: Phase) -> State:
+        weights = self.state.weights
+        if phase.begin is None:
+            return train_step.start(weights, self.state.average)
+        model = self.job.skeleton(weights)
+        with contextlib.closing(self.feed.remembered(phase, weights)) as batches:
+            phase.begin(model, batches)
+        # An average across the change would be neither model.
+        return train_step.start(
+            jax.device_put(weights_of(model), sharding.shardings_of(weights)), {}
+        )
+
     def _phase(self, train_step: TrainStep, phase: Phase, end: int) -> None:
         rates = learning_rates(train_step.settings, self.config.batch_size, phase.steps)
+        if phase.passes > 1 and is_public(self.config, self.job.spec):
+            logger.info(
+                "public weights train at a peak rate of at most %g (optimizer.public_rate)",
+                train_step.settings.public_rate,
+            )
         with self.feed.batches(phase, self.state.weights, self.position) as self.batches:
             while self.step < end:
-                every = self.config.eval_every or end
+                every = phase.eval_every or self.config.eval_every or end
                 last = min(end, (self.step // every + 1) * every)
                 upcoming = rates[phase.steps - (end - self.step) :][: last - self.step]
                 self.review(self._stretch(train_step, upcoming, phase), self.state)
@@ -112,7 +142,9 @@ class _Loop:
     def _begin(self, train_step: TrainStep) -> None:
         job, journal, resumed = self.job, self.journal, self.journal.resumed
         if resumed:
-            arrays = resumed.read(named_arrays(train_step.abstract_state))
+            wanted = named_arrays(train_step.abstract_state)
+            arrays = resumed.read(without_teacher(wanted))
+            arrays |= teacher_weights(self.config.task, wanted)
             self.state = from_named_arrays(train_step.abstract_state, arrays)
             ended = ", so the run is finished" if self.step == job.steps else ""
             logger.info("resumed at step %d of %d%s", self.step, job.steps, ended)
@@ -175,7 +207,9 @@ class _Loop:
             if self.step == first + 1:  # compilation is over
                 if self.journal.run:
                     stop.arm()
-                self.progress.restart(first, phase.passes * config.task.flops(self.job.spec))
+                # A frozen encoder whose results are remembered does no work.
+                passes = 0 if self.feed.recalls and phase.passes == 1 else phase.passes
+                self.progress.restart(first, passes * config.task.flops(self.job.spec))
             stopping = False
             if running is not None:
                 finished = jax.device_get(running)

@@ -6,14 +6,14 @@ import math
 from typing import Any
 
 from hindsight_jax.data.config import DataConfig
-from hindsight_jax.data.splits import open_splits
 from hindsight_jax.errors import UserError, require, require_choice
-from hindsight_jax.tasks.task import Labels
+from hindsight_jax.tasks.task import Labels, Task
 from hindsight_jax.training import sharding
 from hindsight_jax.training.accelerators import ACCELERATORS
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.job import resolve_architecture
 from hindsight_jax.training.memory import device_memory
+from hindsight_jax.training.teaching import with_teacher
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,11 @@ class Cluster:
 def plan(config: Config, cluster: Cluster, images: int | None = None) -> dict[str, Any]:
     """Plain JSON. `images` is the size of the training data, which is then left unopened."""
     require(images is None or images >= 1, f"--images must be at least 1, not {images}")
+    require(
+        isinstance(config.task, Task),
+        "plan sizes runs of the HindSight encoder. Weighted pooling needs no cluster: "
+        "docs/pooling.md gives its time and memory",
+    )
     accelerator = ACCELERATORS[cluster.accelerator]
     mesh = sharding.abstract_mesh(config.mesh, cluster.devices)
     sharding.check_batch(config.batch_size, config.accumulate, mesh)
@@ -47,6 +52,7 @@ def plan(config: Config, cluster: Cluster, images: int | None = None) -> dict[st
     data = _survey(config, spec.canvas, images)
     dtype = "bfloat16" if config.dtype == "auto" else config.dtype
     skeleton = config.task.skeleton(spec, data.labels, dtype, config.remat)
+    skeleton = with_teacher(skeleton, config.task, dtype)
 
     steps = config.step_count(data.images)
     phases = config.task.phases(steps)
@@ -103,12 +109,12 @@ def _survey(config: Config, canvas: int, images: int | None) -> _Data:
     origin = "--images"
     if images is None:
         try:
-            splits = open_splits(config.data, labelled=labelled, seed=config.seed)
+            splits = config.task.open_data(config.data, config.seed)
         except (UserError, OSError) as error:
             logger.warning("planning without the data: %s", error)
             images, origin = _IMAGENET_IMAGES, "assumed, as in ImageNet-1k; set --images"
         else:
-            labels = Labels(splits.classes, splits.multilabel) if labelled else Labels()
+            labels = config.task.labels(splits, None)
             origin = splits.train_spec
             if origin == DataConfig().train:
                 origin += "; for your own, set --images or --config.data.train"

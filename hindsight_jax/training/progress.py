@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 
 from hindsight_jax.storage.metrics import Record
-from hindsight_jax.training import hosts
 from hindsight_jax.training.accelerators import peak_flops
 from hindsight_jax.training.bars import progress_bar
 from hindsight_jax.training.job import Job
@@ -18,7 +17,7 @@ class Progress:
         self._peak = peak and peak * job.mesh.size
         self._bar = progress_bar(
             job.steps,
-            hosts.is_first(),
+            job.shows_progress,
             initial=step,
             bar_format="{percentage:3.0f}%|{bar:20}| {n}/{total} steps, {remaining} left{postfix}",
         )

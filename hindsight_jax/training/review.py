@@ -12,7 +12,7 @@ from hindsight_jax.data.config import Augmentation
 from hindsight_jax.data.pipeline import train_batches
 from hindsight_jax.models.model import Weights
 from hindsight_jax.storage.metrics import Record
-from hindsight_jax.tasks.task import Batch, Task
+from hindsight_jax.tasks.task import BaseTask, Batch
 from hindsight_jax.training import sharding
 from hindsight_jax.training.evaluation import Inference, score
 from hindsight_jax.training.job import Job
@@ -41,7 +41,7 @@ class Review:
             earlier = [r for r in self._journal.records if r.get("best")][-1:]
             record["best"] = all(self._merit(record) >= self._merit(r) for r in earlier)
         self._journal.log(record)
-        if self._journal.run and type(self._task).pictures is not Task.pictures:
+        if self._journal.run and type(self._task).pictures is not BaseTask.pictures:
             self._show(record["step"], state)
 
     def _merit(self, record: Record) -> float:

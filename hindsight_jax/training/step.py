@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import optax
 
 from hindsight_jax.models.model import Model, Skeleton, Weights
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks.task import Batch, Phase, Term
 from hindsight_jax.training import sharding
 from hindsight_jax.training.config import Config
+from hindsight_jax.training.job import is_public
 from hindsight_jax.training.optimizer import build_optimizer
 from hindsight_jax.training.state import State
 
@@ -41,8 +43,15 @@ class TrainStep:
         if not config.init:  # slower early layers suit only weights that have already learned
             settings = dataclasses.replace(settings, layer_decay=1.0)
         self.settings = settings
-        depth = skeleton(skeleton.shapes).encoder.spec.depth
-        self._optimizer = build_optimizer(settings, self._trained, depth)
+        spec = skeleton(skeleton.shapes).encoder.spec
+        depth = spec.depth if isinstance(spec, EncoderSpec) else 0
+        self._optimizer = build_optimizer(settings, self._trained, depth, is_public(config, spec))
+        self._paces = {
+            name: rate / (settings.learning_rate or 1)
+            for name in self._trained
+            for prefix, rate in phase.rates.items()
+            if name.startswith(prefix)
+        }
 
         self.abstract_state: State = sharding.with_shardings(
             mesh, jax.eval_shape(self._start, skeleton.shapes, {})
@@ -122,6 +131,7 @@ class TrainStep:
         gradients, metrics = sums
         before = self._trainable(state.weights)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, before)
+        updates |= {name: pace * updates[name] for name, pace in self._paces.items()}
         after = optax.tree.add_scale(before, controls.learning_rate, updates)
         average = state.average
         if average:

@@ -1,0 +1,176 @@
+"""The accuracy tables of docs/pooling.md, as JSON Lines.
+
+    python -m benchmarks.pooling_accuracy TABLE CIFAR10 [--workdir DIR]
+
+CIFAR10 holds the folders train and test. Every run is `fit` on a shipped config. The runs of one
+table share their codebook and their encoded images, so only the first one's time is a whole run's.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import pathlib
+import resource
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import hindsight_jax as hs
+from hindsight_jax.data.sources import open_source
+from hindsight_jax.models.codebook import Codebook
+from hindsight_jax.models.model import weights_of
+from hindsight_jax.tasks.pooling import Pooling
+from hindsight_jax.tasks.task import Labels
+from hindsight_jax.training import loop, sharding
+from hindsight_jax.training.evaluation import Inference
+from hindsight_jax.training.feed import Feed
+
+TRIALS = 5
+SMALL = {"model.codewords": 200, "task.maps": 4, "task.hidden_units": 256, "epochs": 4}
+OPEN_ENDS: dict[str, dict[str, Any]] = {
+    "simultaneous": {},
+    "fixed": {"task.training": "fixed"},
+    "alternate": {"task.training": "alternate", "task.rounds": 2, "task.map_share": 0.1},
+    "p-norm": {"task.p_norm": True},
+    "diversity": {"task.diversity": 1.0},
+    "non-linear units": {"task.nonlinear_units": True},
+    "9 maps trimmed to 4": {"task.maps": 9, "task.keep_maps": 4},
+    "simultaneous, another seed": {"seed": 1},
+}
+
+
+def once(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    results = {}
+
+    def first_result(*arguments: Any) -> Any:
+        if name not in results:
+            results[name] = function(*arguments)
+        return results[name]
+
+    return first_result
+
+
+@contextlib.contextmanager
+def shared_front_end() -> Iterator[None]:
+    """For runs on the same images that differ only after the codes."""
+    prepare = Pooling.prepare
+
+    def learn(task: Pooling, model: Any, batches: Any) -> Any:
+        prepare(task, model, batches)
+        return jax.device_get(weights_of(model.encoder))
+
+    def share(task: Pooling, model: Any, batches: Any) -> None:
+        encoder: Codebook = model.encoder
+        for name, value in learned(task, model, batches).items():
+            getattr(encoder, name).set_value(jnp.asarray(value))
+
+    learned = once("codebook", learn)
+    with (
+        mock.patch.object(Pooling, "prepare", share),
+        mock.patch.object(Feed, "_compute", once("table", Feed._compute)),
+    ):
+        yield
+
+
+def report(name: str, config: Any, **options: Any) -> None:
+    start = time.process_time()
+    record = hs.fit(config, **options).records[-1]
+    figures = {
+        "run": name,
+        "accuracy": record["eval/accuracy"],
+        **{key: record[key] for key in ("power", "map_overlap") if key in record},
+        "cpu_seconds": round(time.process_time() - start),
+        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
+    }
+    print(json.dumps(figures), flush=True)
+
+
+def twins(preset: str, data: dict[str, Any], workdir: str | None) -> None:
+    """Test accuracy with the maps learned, and with them fixed."""
+    report("learned", hs.load_config(f"pooling:{preset}", data), workdir=workdir)
+    report("fixed", hs.load_config(f"pooling:{preset}", data | {"task.training": "fixed"}))
+
+
+def open_ends(data: dict[str, Any]) -> None:
+    """Validation accuracy in a small setting."""
+    small = data | SMALL | {"data.eval": "", "data.holdout": 0.2}
+    first = hs.load_config("pooling:base", small)
+    splits = first.task.open_data(first.data, first.seed)
+    for name, changes in OPEN_ENDS.items():
+        report(name, hs.load_config("pooling:base", small | changes), splits=splits)
+
+
+def paper(data: dict[str, Any], trials: int = TRIALS) -> None:
+    """The protocol's 31 looks, scored after training, so that each image is encoded only once."""
+    config = hs.load_config("pooling:paper", data | {"data.eval": ""})
+    splits, looks = config.task.open_data(config.data, config.seed), []
+
+    def look(_: Any, record: Any, state: Any) -> None:
+        looks[-1].append(jax.device_get(state.weights))
+
+    for seed in range(trials):
+        looks.append([])
+        with mock.patch.object(loop.Review, "__call__", look):
+            trained = hs.fit(dataclasses.replace(config, seed=seed), splits=splits)
+    spec = trained.model.encoder.spec
+    skeleton = config.task.skeleton(spec, Labels(splits.classes))
+
+    def accuracies(source: Any, chosen: list[list[dict[str, Any]]]) -> np.ndarray:
+        """(trials, looks), in per cent. Within a trial, only the maps differ."""
+        maps = np.array([[weights["head.pooling.maps"] for weights in trial] for trial in chosen])
+        maps = maps.reshape(-1, spec.node_count)
+
+        def right(model: Any, batch: Any) -> dict[str, jax.Array]:
+            pooled = model.encoder(batch["image"], lambda codes: model.head.pooling(codes, maps))
+            pooled = pooled.reshape(len(pooled), trials, len(chosen[0]), 1, -1, spec.codewords)
+            guesses = [
+                skeleton(trial[0]).logits(jax.lax.collapse(pooled[:, index], 0, 2)).argmax(1)
+                for index, trial in enumerate(chosen)
+            ]
+            guessed = jnp.stack([guess.reshape(len(pooled), -1) for guess in guesses], 1)
+            return {"right": guessed == batch["label"][:, None, None]}
+
+        outputs = Inference(right, skeleton, sharding.build_mesh(config.mesh)).over_source(
+            chosen[0][0], source, size=spec.canvas, batch_size=16, workers=0
+        )
+        return 100 * np.concatenate([rows["right"] for rows in outputs]).mean(0)
+
+    validation = accuracies(splits.eval, looks)
+    best = 1 + validation[:, 1:].argmax(1)
+    test = accuracies(
+        open_source(data["data.eval"], labels="required", classes=splits.classes),
+        [[trial[0], trial[index], trial[-1]] for trial, index in zip(looks, best, strict=True)],
+    )
+    validation = np.stack([validation[:, 0], validation[:, 1:].max(1), validation[:, -1]], 1)
+    for part, table in (("validation", validation), ("test", test)):
+        for name, values in zip(("before", "best look", "last look"), table.T, strict=True):
+            figures = {"mean": values.mean(), "deviation": values.std(ddof=1), "trials": values}
+            rounded = {key: np.round(x, 2).tolist() for key, x in figures.items()}
+            print(json.dumps({"run": f"{part}, {name}", **rounded}), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=("paper", "base", "large", "open-ends"))
+    parser.add_argument("cifar10", type=pathlib.Path)
+    parser.add_argument("--workdir", help="keep the learned run of base or large here")
+    args = parser.parse_args()
+    folders = {"data.train": str(args.cifar10 / "train"), "data.eval": str(args.cifar10 / "test")}
+    data = folders | {"data.workers": 0}  # so that this process's CPU time is all of it
+    with shared_front_end():
+        if args.table == "paper":
+            paper(data)
+        elif args.table == "open-ends":
+            open_ends(data)
+        else:
+            twins(args.table, data, args.workdir)
+
+
+if __name__ == "__main__":
+    main()
