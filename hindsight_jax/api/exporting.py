@@ -1,6 +1,7 @@
 """What goes into an export: the model card, and the `jax.export` artefact."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 from collections.abc import Iterator
@@ -11,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from hindsight_jax.api.batching import easy_batch
-from hindsight_jax.api.card import model_card
 from hindsight_jax.errors import require
 from hindsight_jax.storage import exports
 from hindsight_jax.storage.files import run_path
@@ -38,9 +38,10 @@ def export(
         logger.warning("exporting the encoder alone: give the task's class to keep its head")
     weights = jax.device_get(model.weights)
     serialized = _artefact(model, weights) if artefact else None
-    exports.write_export(
-        path, model.description, weights, model_card(model, artefact), serialized, overwrite
-    )
+    description = model.description
+    if description.task.get("tokenizer"):  # it may be a path of this machine, and is stored anyway
+        description = dataclasses.replace(description, task=description.task | {"tokenizer": ""})
+    exports.write_export(path, description, weights, model.card(artefact), serialized, overwrite)
 
 
 def _artefact(model: "LoadedModel", weights: dict[str, np.ndarray]) -> bytes:
@@ -50,12 +51,16 @@ def _artefact(model: "LoadedModel", weights: dict[str, np.ndarray]) -> bytes:
         "an artefact holds at most 2 GB of weights: export this model without one",
     )
     skeleton = model.task.skeleton(model.spec, model.labels, "float32")
-
+    task = model.finder.task if model.finder else None
     block = min(easy_batch(model.spec, "cpu"), _MOST_IN_BLOCK)
 
     # The CPU's convolutions size their chunks by the batch, so the model is traced on a fixed one.
     def fixed(batch: Arrays) -> Arrays:
-        return model.outputs(skeleton(jax.tree.map(jnp.asarray, weights)), batch)
+        built = skeleton(jax.tree.map(jnp.asarray, weights))
+        if task is None:
+            return model.outputs(built, batch)
+        graph = task.encode(built, batch)
+        return {"embeddings": task.embed(built, graph), **task.infer(built.head, graph, batch)}
 
     def in_blocks(batch: Arrays) -> Arrays:
         count = batch["aspect"].shape[0]
@@ -68,15 +73,22 @@ def _artefact(model: "LoadedModel", weights: dict[str, np.ndarray]) -> bytes:
         outputs = jax.vmap(fixed)({name: x[:, None] for name, x in batch.items()})
         return {name: x[:, 0] for name, x in outputs.items()}
 
-    def any_batch(images: jax.Array, aspects: jax.Array) -> Arrays:
+    def any_batch(images: jax.Array, aspects: jax.Array, *questions: jax.Array) -> Arrays:
         batch = {"image": images, "aspect": aspects}
+        if questions:
+            batch["tokens"] = questions[0][:, None]
         return jax.lax.platform_dependent(batch, cpu=in_blocks, default=all_at_once)
 
     (count,), size = jax.export.symbolic_shape("n"), model.input_size
-    images = jax.ShapeDtypeStruct((count, size, size, 3), np.uint8)
-    aspects = jax.ShapeDtypeStruct((count,), np.float32)
+    inputs = [
+        jax.ShapeDtypeStruct((count, size, size, 3), np.uint8),
+        jax.ShapeDtypeStruct((count,), np.float32),
+    ]
+    if task and task.reads == "questions":
+        length = model.description.task["max_tokens"] + 1
+        inputs.append(jax.ShapeDtypeStruct((count, length), np.int32))
     with _without_source_locations():
-        exported = jax.export.export(jax.jit(any_batch), platforms=PLATFORMS)(images, aspects)
+        exported = jax.export.export(jax.jit(any_batch), platforms=PLATFORMS)(*inputs)
     return bytes(exported.serialize())
 
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from PIL import Image
@@ -22,7 +22,7 @@ class Given(Source):
 
     def __init__(self, images: Sequence[Any]) -> None:
         self._images = images
-        self.in_memory = not all(map(_is_path, images))
+        self.in_memory = not all(map(is_path, images))
         # Pillow decodes lazily, and two threads must not both set one image decoding.
         lazy = {id(image): image for image in images if isinstance(image, Image.Image)}
         counts = collections.Counter(map(id, images)) if lazy else {}
@@ -36,7 +36,7 @@ class Given(Source):
 
     def path(self, index: int) -> str | None:
         image = self._images[index]
-        return os.fspath(image) if _is_path(image) else None
+        return os.fspath(image) if is_path(image) else None
 
     def name(self, index: int) -> str:
         return self.path(index) or f"images[{index}]"
@@ -52,7 +52,7 @@ def as_source(images: Images) -> Source:
     given: Any = images
     if isinstance(given, Source):
         return given
-    if _is_path(given):
+    if is_path(given):
         return open_files([os.fspath(given)])
     if hasattr(given, "__array__"):
         array = np.asarray(given)
@@ -62,5 +62,5 @@ def as_source(images: Images) -> Source:
     return Given(list(given) if several else [given])
 
 
-def _is_path(image: object) -> bool:
+def is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(image, str | os.PathLike)

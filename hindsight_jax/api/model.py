@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,18 +16,21 @@ from jax.typing import ArrayLike
 from hindsight_jax.api import exporting, showing
 from hindsight_jax.api.backbone import Backbone, backbone_skeleton, backbone_weights
 from hindsight_jax.api.batching import Runner, batch_sizes
+from hindsight_jax.api.card import model_card
+from hindsight_jax.api.findings import Finder, Questions
 from hindsight_jax.api.inputs import Given, Images, as_source
 from hindsight_jax.api.inside import ImageGraph, Views, look_inside, reconstruct
 from hindsight_jax.data.config import DataConfig
 from hindsight_jax.data.images import ImageLike, prepare_image
 from hindsight_jax.data.source import Source
-from hindsight_jax.data.sources import open_source, parts_of
-from hindsight_jax.data.splits import Splits, open_splits
+from hindsight_jax.data.sources import open_files, open_source, parts_of
+from hindsight_jax.data.splits import Splits
 from hindsight_jax.errors import UserError, require
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.checkpoints import Meta
-from hindsight_jax.storage.description import OWN, Description
+from hindsight_jax.storage.description import NO_TASK, OWN, Description
+from hindsight_jax.tasks.annotated import AnnotatedTask, Wishes
 from hindsight_jax.tasks.classification import Classification
 from hindsight_jax.tasks.pretraining import Pretraining
 from hindsight_jax.tasks.task import Batch, Labels, Task
@@ -75,6 +78,8 @@ class LoadedModel:
         self.reconstructs = isinstance(task, Pretraining)
         sizes = batch_sizes(spec, mesh, batch_size)
         self._run = Runner(skeleton, weights, mesh, self.input_size, sizes)
+        annotates = isinstance(task, AnnotatedTask)
+        self.finder = Finder(task, self.labels, self._run) if annotates else None  # type: ignore[arg-type]
         # Bound once, since a function is compiled once for each identity that it has.
         self._look_inside = functools.partial(look_inside, task)
         self._reconstruct = functools.partial(reconstruct, task)
@@ -95,17 +100,59 @@ class LoadedModel:
         self.require_classifier()
         return _stacked([part.probabilities for part in self.stream(images)], len(self.classes))
 
-    def predict(self, images: Images, top_k: int = 1) -> list[dict[str, Any]]:
-        """For each image its "path", "label" and "probability".
+    def predict(
+        self,
+        images: Images,
+        top_k: int = 1,
+        *,
+        threshold: float | None = None,
+        question: Questions = None,
+        beams: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """For each image its "path", and what the model finds in it.
 
-        With `top_k` above 1, "top" lists the likeliest classes. From a model of several labels an
-        image, "labels" lists all that are likelier than not.
+        A classifier gives "label" and "probability" and, with several labels an image, the "labels"
+        that are likelier than not. A detector gives the "objects" that score `threshold` or more,
+        with boxes in the image's own pixels, and a scene graph adds "relations". A captioner gives
+        a "caption", by a search of `beams`. Each `question` gets a row, with its "answer".
+        With `top_k` above 1, "top" lists the likeliest classes, captions or answers.
         """
-        self.require_classifier(top_k)
-        return [row for part in self.stream(images) for row in self.predictions(part, top_k)]
+        batches = self.predictions(
+            images, top_k, threshold=threshold, question=question, beams=beams
+        )
+        return [row for rows in batches for row in rows]
 
-    def predictions(self, results: Results, top_k: int = 1) -> Iterator[dict[str, Any]]:
-        """`predict`'s rows for one batch of `stream`."""
+    def predictions(
+        self,
+        images: Images,
+        top_k: int = 1,
+        *,
+        threshold: float | None = None,
+        question: Questions = None,
+        beams: int | None = None,
+        on_broken: OnBroken | None = None,
+        progress: bool = False,
+    ) -> Iterator[list[dict[str, Any]]]:
+        """`predict`'s rows a batch at a time, in level memory. `on_broken` is as in `stream`."""
+        require(top_k >= 1, f"top-k must be at least 1, not {top_k}")
+        if self.finder:
+            wishes = Wishes(top_k, threshold)
+            return self.finder.predictions(images, wishes, question, beams, on_broken, progress)
+        self.require_classifier()
+        self.refuse(threshold=threshold, question=question, beams=beams)
+        parts = self.stream(images, on_broken=on_broken, progress=progress)
+        return (list(self._class_rows(part, top_k)) for part in parts)
+
+    def open_inputs(
+        self, names: Sequence[str], question: Questions = None, images: str = "", tfds_dir: str = ""
+    ) -> Source:
+        """What `hindsight predict` makes of its paths."""
+        if self.finder:
+            return self.finder.open_inputs(names, question, images, tfds_dir)
+        self.refuse(images=images)
+        return open_files(names, tfds_dir=tfds_dir)
+
+    def _class_rows(self, results: Results, top_k: int) -> Iterator[dict[str, Any]]:
         assert results.probabilities is not None
         orders = np.argsort(-results.probabilities, axis=1, kind="stable")
         for path, scores, order in zip(results.paths, results.probabilities, orders, strict=True):
@@ -138,19 +185,49 @@ class LoadedModel:
         on_broken: OnBroken | None = None,
         progress: bool = False,
         tfds_dir: str = "",
+        images: str | os.PathLike[str] = "",
+        beams: int | None = None,
+        wrong_images: bool = False,
     ) -> dict[str, Any]:
         """The task's scores, as in training. A data set of several parts gives its test part.
 
         Data that the run split itself adds the count "trained_on", and the "held_out" scores.
+        `images` is their folder, if they are not beside their annotations. `wrong_images` gives
+        each caption or question another's image, which shows what is had without looking.
         """
+        require(self._task_name != NO_TASK, "this model has no head, so there is nothing to score")
         require(
             self.has_head,
             f"this model was trained for a task of your own, {self._task_name}, and code is never "
             "stored with a model: give that class again as the task",
         )
-        splits = None
+        task, folder = self.task, os.fspath(images)
+        if self.finder:
+            task = self.finder.with_beams(beams)
+            source = self.finder.open_labelled(data, folder, wrong_images)
+        else:
+            self.refuse(images=folder, beams=beams, wrong_images=wrong_images)
+            source = self._open_labelled(data, tfds_dir)
+        rows = self._run(task.evaluate, source, on_broken=on_broken, progress=progress)
+        scores = score(task, self.labels, rows)
+        splits = (
+            None
+            if isinstance(data, Source)
+            else self._own_splits(os.fspath(data), tfds_dir, folder)
+        )
+        if splits:
+            scores["trained_on"] = len(splits.train)
+            logger.warning("The model was trained on %d of these images.", len(splits.train))
+            if splits.eval is not None:
+                logger.warning('"held_out" has the scores of the other %d.', len(splits.eval))
+                # Broken files have been reported above.
+                scores["held_out"] = self.evaluate(
+                    splits.eval, on_broken=lambda *_: None, beams=beams, wrong_images=wrong_images
+                )
+        return scores
+
+    def _open_labelled(self, data: str | os.PathLike[str] | Source, tfds_dir: str) -> Source:
         if not isinstance(data, Source):
-            splits = self._own_splits(os.fspath(data), tfds_dir)
             data = open_source(
                 parts_of(os.fspath(data))[1] or os.fspath(data),
                 labels="required" if self.task.labelled else "optional",
@@ -162,16 +239,7 @@ class LoadedModel:
             not (self.classes and data.multilabel) or self.labels.multilabel,
             "the data has several labels an image, and the model was trained to give one",
         )
-        rows = self._run(self.task.evaluate, data, on_broken=on_broken, progress=progress)
-        scores = score(self.task, self.labels, rows)
-        if splits:
-            scores["trained_on"] = len(splits.train)
-            logger.warning("The model was trained on %d of these images.", len(splits.train))
-            if splits.eval is not None:
-                logger.warning('"held_out" has the scores of the other %d.', len(splits.eval))
-                # Broken files have been reported above.
-                scores["held_out"] = self.evaluate(splits.eval, on_broken=lambda *_: None)
-        return scores
+        return data
 
     def graph(self, image: ImageLike) -> ImageGraph:
         """One image's node vectors, their patches, attention and extractor weights."""
@@ -217,9 +285,13 @@ class LoadedModel:
         *,
         node: int | None = None,
         overwrite: bool = False,
+        **wishes: Any,
     ) -> None:
-        """Write a page to explore (.html) or a figure (.png, .jpg, .pdf, .svg)."""
-        showing.show(self, image, out, node, overwrite)
+        """Write a page to explore (.html) or a figure (.png, .jpg, .pdf, .svg).
+
+        `wishes` are `predict`'s `threshold`, `question` and `beams`.
+        """
+        showing.show(self, image, out, node, overwrite, **wishes)
 
     def export(
         self, folder: str | os.PathLike[str], *, artefact: bool = False, overwrite: bool = False
@@ -230,6 +302,9 @@ class LoadedModel:
         """
         exporting.export(self, folder, artefact, overwrite)
 
+    def card(self, artefact: bool) -> str:
+        return model_card(self, artefact)
+
     def outputs(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
         """The pure function behind `embed` and `predict`."""
         outputs = {"embeddings": self.task.embed(model, self.task.encode(model, batch))}
@@ -237,30 +312,40 @@ class LoadedModel:
             outputs["probabilities"] = model.head.probabilities(model.head(outputs["embeddings"]))
         return outputs
 
-    def require_classifier(self, top_k: int = 1) -> None:
+    def require_classifier(self) -> None:
+        name = self._task_name
+        origin = "has no head" if name == NO_TASK else f"was trained for {name}"
         require(
             self.classifies,
-            f"this model was trained for {self._task_name}, and has no classifier. Embed with it, "
-            "or fine-tune one from it: hindsight train --config=finetune:tiny --config.init=RUN",
+            f"this model {origin}, so it has no classifier. Embed with it, or fine-tune one from "
+            "it: hindsight train --config=finetune:tiny --config.init=MODEL",
         )
-        require(top_k >= 1, f"top-k must be at least 1, not {top_k}")
+
+    def refuse(self, **options: object) -> None:
+        """Those that are given, which only other tasks take."""
+        for name, value in options.items():
+            unset = value is None or value is False or value in ("", [])
+            require(unset, f"{name} does not apply to a model of the task {self._task_name}")
 
     @property
     def _task_name(self) -> str:
         return self.description.task["kind"].removeprefix(OWN)
 
-    def _own_splits(self, name: str, tfds_dir: str) -> Splits | None:
+    def _own_splits(self, name: str, tfds_dir: str, images: str) -> Splits | None:
         """How the run split this data, if it is the data that it was trained on."""
         if self._meta is None or not self.task.labelled:
             return None
         config = self._meta.config
         # Splitting may read every file, so only data of the same name is compared.
         names = {pathlib.Path(path).resolve().name for path in (name, config["data"]["train"])}
-        if len(names) > 1 or config["data"]["eval"] or parts_of(name)[1]:
+        if len(names) > 1 or config["data"]["eval"]:
+            return None
+        if self.finder.test_part(name) if self.finder else parts_of(name)[1]:
             return None
         with contextlib.suppress(UserError):  # data that cannot be split was not trained on
-            data = DataConfig(train=name, holdout=config["data"]["holdout"], tfds_dir=tfds_dir)
-            splits = open_splits(data, labelled=True, seed=config["seed"])
+            holdout = config["data"]["holdout"]
+            data = DataConfig(train=name, holdout=holdout, tfds_dir=tfds_dir, images=images)
+            splits = self.task.open_data(data, config["seed"])
             if splits.fingerprint == self._meta.fingerprint:
                 return splits
         return None

@@ -1,5 +1,6 @@
 """`show`: a page or a figure of one image, with or without a model."""
 
+import dataclasses
 import os
 import pathlib
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from hindsight_jax.api.outputs import check_output, new_file
 from hindsight_jax.api.patching import patches_of
 from hindsight_jax.data.images import ImageLike
 from hindsight_jax.errors import require
+from hindsight_jax.figures.findings import Findings
 from hindsight_jax.figures.inspection import MOST_NODES, Inspection
 from hindsight_jax.figures.pictures import shrunk
 from hindsight_jax.patches.layout import Layout
@@ -36,19 +38,39 @@ def show(
     out: str | os.PathLike[str],
     node: int | None = None,
     overwrite: bool = False,
+    **wishes: Any,
 ) -> None:
     file_format = check_name(out, overwrite)
-    inspection = inspect(subject, image, node)
+    findings = _findings(subject, image, wishes)
     if file_format == "html":
         from hindsight_jax.figures.explorer import explorer_page
 
-        content = explorer_page(inspection)
+        content = explorer_page(
+            dataclasses.replace(inspect(subject, image, node), findings=findings)
+        )
+    elif findings and node is None:
+        from hindsight_jax.figures.findings_plate import findings_plate
+
+        content = findings_plate(shrunk(image, _PHOTO_SIDE), findings, file_format)
     else:
         from hindsight_jax.figures.plate import plate  # Matplotlib is slow to import.
 
-        content = plate(inspection, file_format)
+        content = plate(inspect(subject, image, node), file_format)
     with new_file(out, overwrite) as file:
         file.write(content)
+
+
+def _findings(
+    subject: "LoadedModel | Layout", image: ImageLike, wishes: dict[str, Any]
+) -> Findings | None:
+    if isinstance(subject, Layout):
+        given = [name for name, value in wishes.items() if value is not None]
+        require(not given, f"{' and '.join(given)} needs a model")
+    elif subject.finder is None:
+        subject.refuse(**wishes)
+    elif subject.finder.task.reads != "questions" or wishes.get("question"):
+        return Findings.from_predictions(subject.predict([image], **wishes))
+    return None
 
 
 def inspect(subject: "LoadedModel | Layout", image: ImageLike, node: int | None) -> Inspection:
@@ -78,6 +100,8 @@ def inspect(subject: "LoadedModel | Layout", image: ImageLike, node: int | None)
             found["prediction"] = tuple((subject.classes[i], float(scores[i])) for i in likeliest)
         if graph.class_shares is not None:
             found["class_shares"] = graph.class_shares[:count]
+        if graph.pooling_weights is not None:
+            found["pooling_weights"] = graph.pooling_weights[:, :count]
         if subject.reconstructs and layout.side(layout.levels) > 1:
             views = subject.reconstruct([image])
             found |= {"masked": views.masked[0], "reconstruction": views.reconstruction[0]}

@@ -19,6 +19,7 @@ Row = dict[str, Any]
 # A spreadsheet reads a cell that starts with one of these as a formula. The last four are the
 # full-width forms.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_GUESS_FIELDS = ("label", "caption", "answer", "probability", "finished")
 
 
 def json_lines(batches: Iterable[Iterable[Row]]) -> Iterator[str]:
@@ -27,12 +28,12 @@ def json_lines(batches: Iterable[Iterable[Row]]) -> Iterator[str]:
 
 
 def csv_lines(batches: Iterable[Iterable[Row]]) -> Iterator[str]:
-    """One row an image. Runners-up go in label_2, probability_2 and so on."""
+    """A row for each image, question, object or relation. Runners-up go in label_2 and so on."""
     started = False
     for rows in batches:
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        for cells in map(_cells, rows):
+        for cells in (cells for row in rows for cells in _table(row)):
             if not started:
                 csv.writer(text).writerow(cells)
                 started = True
@@ -40,14 +41,42 @@ def csv_lines(batches: Iterable[Iterable[Row]]) -> Iterator[str]:
         yield text.getvalue()
 
 
-def _cells(row: Row) -> Row:
-    cells = {"path": _as_text(row["path"], "./")}  # which leaves it the same path
+def _table(row: Row) -> Iterator[Row]:
+    """An image in which nothing is found keeps one row, of blanks."""
+    if "relations" in row:
+        blank = {"subject": None, "predicate": "", "object": None, "probability": ""}
+        parts = [
+            {
+                **_object_cells(row, relation["subject"], "subject_"),
+                **{name: relation[name] for name in ("predicate", "probability")},
+                **_object_cells(row, relation["object"], "object_"),
+            }
+            for relation in row["relations"] or [blank]
+        ]
+    elif "objects" in row:
+        parts = [_object_cells(row, n) for n in range(len(row["objects"])) or [None]]
+    else:
+        parts = [_guess_cells(row)]
+    for part in parts:
+        guarded = {k: _as_text(v, "'") if isinstance(v, str) else v for k, v in part.items()}
+        yield {"path": _as_text(row["path"], "./"), **guarded}  # which leaves it the same path
+
+
+def _object_cells(row: Row, number: int | None, prefix: str = "") -> Row:
+    names = [prefix + name for name in ("label", "score", "left", "top", "right", "bottom")]
+    if number is None:
+        return dict.fromkeys(names, "")
+    found = row["objects"][number]
+    return dict(zip(names, [found["label"], found["score"], *found["box"]], strict=True))
+
+
+def _guess_cells(row: Row) -> Row:
+    cells = {name: row.get(name, "") for name in ("question_id", "question") if "question" in row}
     for rank, guess in enumerate(row.get("top", [row]), 1):
         suffix = f"_{rank}" if rank > 1 else ""
-        cells[f"label{suffix}"] = _as_text(guess["label"], "'")
-        cells[f"probability{suffix}"] = guess["probability"]
+        cells |= {name + suffix: guess[name] for name in _GUESS_FIELDS if name in guess}
     if "labels" in row:
-        cells["labels"] = _as_text("; ".join(row["labels"]), "'")
+        cells["labels"] = "; ".join(row["labels"])
     return cells
 
 

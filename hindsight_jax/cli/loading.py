@@ -11,14 +11,34 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+WISHES = ("threshold", "question", "beams")
+_TASK_FLAGS: dict[str, dict[str, Any]] = {
+    "threshold": {"type": float, "help": "the least score of an object or relation (default: 0.3)"},
+    "question": {"action": "append", "help": "ask this of each image; may be repeated"},
+    "beams": {"type": int, "help": "of the search for a caption; 1 is greedy (default: the run's)"},
+    "images": {
+        "dest": "image_folder",
+        "default": "",
+        "metavar": "FOLDER",
+        "help": "where the images are, if not beside their annotations",
+    },
+    "wrong-images": {
+        "action": "store_true",
+        "help": "give each caption or question another's image, for the score without looking",
+    },
+}
+
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a run folder or an export")
+    parser.add_argument(
+        "model", help="a run folder, an export, or public ViT weights by name or folder"
+    )
     group = parser.add_argument_group("the model")
     group.add_argument(
         "--step", type=_number_or_word, default="latest", help="a number, latest (default) or best"
     )
     group.add_argument("--levels", type=int, help="cut images into this many levels")
+    group.add_argument("--root-grid", type=int, help="cells along an edge of level 1")
     group.add_argument(
         "--splits",
         type=_number_or_word,
@@ -45,8 +65,18 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_task_arguments(parser: argparse.ArgumentParser, *names: str) -> None:
+    group = parser.add_argument_group("boxes, captions and questions")
+    for name in names:
+        group.add_argument(f"--{name}", **_TASK_FLAGS[name])
+
+
+def wishes_from(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in WISHES}
+
+
 def layout_from(args: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(args, name) for name in ("levels", "splits", "score")}
+    given = {name: getattr(args, name) for name in ("levels", "root_grid", "splits", "score")}
     layout = {name: value for name, value in given.items() if value is not None}
     if isinstance(args.splits, str):
         require(args.splits == "none", f"--splits takes a number or none, not {args.splits!r}")

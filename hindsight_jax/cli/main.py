@@ -16,7 +16,7 @@ COMMANDS = {
     "plan": "parameters, memory and time of a run, before you pay for it",
     "pack": "write a folder or a CSV's images as shards that TFDS can open",
     "eval": "score a trained model on labelled images",
-    "predict": "name the class of each image",
+    "predict": "give each image's class, objects, scene graph, caption or answers",
     "embed": "write a vector for each image",
     "show": "write a page or a figure of an image's patches, and of what a model sees in them",
     "export": "write a model as safetensors, with its config, classes and card",

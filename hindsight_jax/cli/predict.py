@@ -11,29 +11,29 @@ from hindsight_jax.cli import loading
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     loading.add_model_arguments(parser)
     parser.add_argument("images", nargs="+", help="files, folders or other data sources")
-    parser.add_argument("--top-k", type=int, default=1, metavar="K", help="the K likeliest classes")
+    parser.add_argument("--top-k", type=int, default=1, metavar="K", help="the K likeliest guesses")
     parser.add_argument(
         "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for --out=NAME.csv"
     )
     parser.add_argument("--out", help="a new file (default: standard output)")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     loading.add_reading_arguments(parser)
+    loading.add_task_arguments(parser, *loading.WISHES, "images")
 
 
 def run(args: argparse.Namespace) -> None:
     from hindsight_jax.api.writing import csv_lines, json_lines
-    from hindsight_jax.data.sources import open_files
 
     as_csv = args.format == "csv" if args.format else (args.out or "").lower().endswith(".csv")
     out = new_file(args.out, args.overwrite) if args.out else contextlib.nullcontext()
     with out as file:
         model, broken = loading.model_from(args), loading.BrokenFiles()
-        model.require_classifier(args.top_k)
-        source = open_files(args.images, tfds_dir=args.tfds_dir)
+        source = model.open_inputs(args.images, args.question, args.image_folder, args.tfds_dir)
         # Results on a terminal show the progress themselves.
         progress = bool(args.out) or not sys.stdout.isatty()
-        results = model.stream(source, on_broken=broken, progress=progress)
-        batches = (model.predictions(part, args.top_k) for part in results)
+        batches = model.predictions(
+            source, args.top_k, **loading.wishes_from(args), on_broken=broken, progress=progress
+        )
         for text in (csv_lines if as_csv else json_lines)(batches):
             encoded = text.encode("utf-8", "backslashreplace")
             if file:

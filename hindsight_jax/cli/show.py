@@ -2,7 +2,6 @@
 
 import argparse
 import pathlib
-from typing import Any
 
 from hindsight_jax.cli import loading
 from hindsight_jax.errors import require
@@ -19,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     parser.add_argument("--node", type=int, help="the node to select, as the page numbers them")
     parser.add_argument("--patch-size", type=int, help="without a model (default: 64, in 5 levels)")
+    loading.add_task_arguments(parser, *loading.WISHES)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -34,12 +34,12 @@ def run(args: argparse.Namespace) -> None:
     from hindsight_jax.patches.layout import Layout
 
     check_name(out, args.overwrite)
-    subject: Any
+    options = {"node": args.node, "overwrite": args.overwrite, **loading.wishes_from(args)}
     if args.model is None:
         size = 64 if args.patch_size is None else args.patch_size
-        subject = Layout(**{"levels": 5, "patch_size": size, **loading.layout_from(args)})
+        layout = Layout(**{"levels": 5, "patch_size": size, **loading.layout_from(args)})
+        show(layout, expand(args.image), out, **options)
     else:
         require(args.patch_size is None, "--patch-size is fixed by the model's weights")
-        subject = loading.model_from(args)
-    show(subject, expand(args.image), out, args.node, args.overwrite)
+        loading.model_from(args).show(expand(args.image), out, **options)
     print(out)

@@ -30,8 +30,11 @@ _USUAL_NAMES = {
 }
 
 
-def open_annotated(spec: str, kind: Kind, images: str = "", answered: bool = True) -> Annotated:
-    """One split. `images` is their folder, if they are not beside the annotations."""
+def open_annotated(spec: str, kind: Kind, images: str = "", labelled: bool = True) -> Annotated:
+    """One split. `images` is their folder, if they are not beside the annotations.
+
+    Unless `labelled`, a file needs to have only the images, and any questions.
+    """
     spec, images = paths.expand(spec), paths.expand(images)
     if is_scenes(spec):
         return AnnotatedScenes(spec, kind)
@@ -53,15 +56,17 @@ def open_annotated(spec: str, kind: Kind, images: str = "", answered: bool = Tru
         return yolo.open_split(path, split or "train")
     if texts and name.endswith(text_tables.SUFFIXES):
         rows = text_tables.read_rows(path)
-        return text_tables.open_rows(path, rows, kind, images, split.lower(), answered)
+        return text_tables.open_rows(path, rows, kind, images, split.lower(), labelled)
     require(name.endswith(".json"), f"Can't read {kind} from {path}. Give {_FORMATS[kind]}.")
     content = read_json(path)
     if kind == "graphs":
         return genome.open_graphs(path, content, images)
     if texts and isinstance(content, list):
-        return text_tables.open_rows(path, entries_in(content, path), kind, images, "", answered)
+        return text_tables.open_rows(path, entries_in(content, path), kind, images, "", labelled)
     if kind == "questions":
-        return vqa.open_questions(Entry(content, path), images, answered)
+        return vqa.open_questions(Entry(content, path), images, labelled)
+    if not labelled:
+        return coco.open_images(Entry(content, path), images)
     return (coco.open_captions if texts else coco.open_boxes)(Entry(content, path), images)
 
 
@@ -106,6 +111,12 @@ def open_annotated_splits(config: DataConfig, kind: Kind, seed: int) -> Splits:
         f"No images of {train_spec} can be held out. Set data.eval, or set data.holdout=0 to train "
         "without evaluating."
     )
+
+
+def names_annotations(spec: str, kind: Kind) -> bool:
+    """Whether it is an annotation file or a split of one, rather than images."""
+    places = spec, spec.rpartition("/")[0]
+    return spec.lower().endswith(".json") or any(_has_splits(place, kind) for place in places)
 
 
 def _has_splits(path: str, kind: Kind) -> bool:

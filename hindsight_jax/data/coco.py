@@ -47,6 +47,11 @@ def open_captions(file: Entry, images: str) -> AnnotatedFiles:
     return AnnotatedFiles(_files(file, [pictures[number] for number in kept], images), annotations)
 
 
+def open_images(file: Entry, images: str) -> AnnotatedFiles:
+    pictures = list(_pictures(file).values())
+    return AnnotatedFiles(_files(file, pictures, images), [Annotation(p.where) for p in pictures])
+
+
 def _pictures(file: Entry) -> dict[str, Entry]:
     if not (pictures := file.by_id("images")):
         raise file.error("it lists no images")

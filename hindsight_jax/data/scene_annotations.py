@@ -19,7 +19,7 @@ _VERSION = 1  # Raise it when the annotations change, so that runs notice.
 _MOST_WHOLES = {"boxes": 3, "graphs": 2, "captions": 2, "questions": 3}
 _SIDES = scenes.PREDICATES[1:]
 _LEAST_PART = 0.25  # A part in a graph is at least this wide and high, if its whole is 1.
-_MOST_CAPTIONS, _QUESTIONS = 8, 4
+_MOST_TEXTS = 8
 _ASKED = {
     "count": "how many objects are there",
     "colour": "what colour is the {name}",
@@ -59,7 +59,7 @@ class AnnotatedScenes(Annotated):
         return self._scenes.longest_side()
 
     def annotation(self, index: int) -> Annotation:
-        where, scene = self.name(index), self._scenes.scene(index)
+        where, scene = self.name(index), self._scenes.scene(index, bare=True)
         if self._kind == "boxes":
             return Annotation(where, tuple(Thing(whole.name, whole.box) for whole in scene.objects))
         if self._kind == "graphs":
@@ -79,13 +79,13 @@ class AnnotatedScenes(Annotated):
             for colour, side in itertools.product(scenes.HUES, _SIDES):
                 if self._kind == "captions":
                     caption = Text(where, f" {side} ".join([f"a {colour} {name}"] * most))
-                    yield Annotation(where, texts=(caption,) * min(most**2, _MOST_CAPTIONS))
+                    yield Annotation(where, texts=(caption,) * min(most**2, _MOST_TEXTS))
                 elif self._kind == "questions":
                     answers = name, colour, "yes", "no", *map(str, range(1, most + 1))
                     for (kind, asked), answer in zip(itertools.cycle(_ASKED.items()), answers):
                         words = asked.format(name=name, colour=colour, side=side)
                         question = Text(where, words, (answer,), kind)
-                        yield Annotation(where, texts=(question,) * _QUESTIONS)
+                        yield Annotation(where, texts=(question,) * _MOST_TEXTS)
 
 
 def _graph(where: str, scene: Scene) -> Annotation:
@@ -122,24 +122,24 @@ def _captions(where: str, scene: Scene) -> Iterator[Text]:
         for order in itertools.permutations(scene.objects)
         for links in itertools.product([""], *(sides[pair] for pair in itertools.pairwise(order)))
     )
-    return (Text(where, chain.strip()) for chain in itertools.islice(chains, _MOST_CAPTIONS))
+    return (Text(where, chain.strip()) for chain in itertools.islice(chains, _MOST_TEXTS))
 
 
 def _questions(where: str, scene: Scene) -> Iterator[Text]:
-    """Of different kinds, and each with just one right answer."""
+    """Up to two of each kind, each with just one right answer."""
     rng, wholes, sides = random.Random(repr(scene.objects[0].box)), scene.objects, _sides(scene)
     names, colours = [whole.name for whole in wholes], [whole.colour for whole in wholes]
     named = [whole for whole in wholes if names.count(whole.name) == 1]
+    coloured = [whole for whole in wholes if colours.count(whole.colour) == 1]
     absent = [name for name in scenes.CLASSES if name not in names]
-    present = not absent or rng.random() < 0.5
     choices: dict[str, list[tuple[dict[str, str], str]]] = {
         "count": [({}, str(len(wholes)))],
         "colour": [({"name": whole.name}, whole.colour) for whole in named],
-        "identity": [
-            ({"colour": w.colour}, w.name) for w in wholes if colours.count(w.colour) == 1
-        ],
+        "identity": [({"colour": whole.colour}, whole.name) for whole in coloured],
         "presence": [
-            ({"name": n}, "yes" if present else "no") for n in (names if present else absent)
+            ({"name": rng.choice(among)}, answer)
+            for among, answer in ((names, "yes"), (absent, "no"))
+            if among
         ],
         "position": [],
     }
@@ -147,7 +147,6 @@ def _questions(where: str, scene: Scene) -> Iterator[Text]:
         there = [whole for whole in wholes if side in sides.get((whole, anchor), ())]
         if len(there) == 1:
             choices["position"].append(({"name": anchor.name, "side": side}, there[0].name))
-    kinds = [kind for kind in choices if choices[kind]]
-    for kind in rng.sample(kinds, min(_QUESTIONS, len(kinds))):
-        words, answer = rng.choice(choices[kind])
+    asked = [(k, *one) for k, own in choices.items() for one in rng.sample(own, min(2, len(own)))]
+    for kind, words, answer in rng.sample(asked, min(_MOST_TEXTS, len(asked))):
         yield Text(where, _ASKED[kind].format(**words), (answer,), kind)

@@ -25,11 +25,8 @@ class _ScenePicture(Drawing):
     options: scenes.SceneOptions
     size: int
 
-    def scene(self) -> scenes.Scene:
-        return scenes.make_scene(self.seed, self.name, self.options)
-
     def draw(self, side: int) -> Image.Image:
-        return draw_scene(self.scene(), self.size or side)
+        return draw_scene(scenes.make_scene(self.seed, self.name, self.options), self.size or side)
 
 
 class Scenes(Source):
@@ -50,6 +47,7 @@ class Scenes(Source):
             )
         self._split, self._count, self._size, self._seed = split, count, size, seed
         self.options = options or scenes.SceneOptions()
+        self._bare = dataclasses.replace(self.options, clutter=0, occluders=0)
         self.classes = scenes.CLASSES if labelled else ()
 
     def __len__(self) -> int:
@@ -58,9 +56,10 @@ class Scenes(Source):
     def name(self, index: int) -> str:
         return f"scenes/{self._split}/{index}"
 
-    def scene(self, index: int) -> scenes.Scene:
-        """The objects, parts, boxes and relations of an example."""
-        return self._pictures([index])[0].scene()
+    def scene(self, index: int, bare: bool = False) -> scenes.Scene:
+        """The objects, parts, boxes and relations of an example. `bare` skips the loose shapes."""
+        (picture,) = self._pictures([index])
+        return scenes.make_scene(picture.seed, picture.name, self._bare if bare else self.options)
 
     def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], np.ndarray | None]:
         labels = np.array(indices, np.int32) % len(scenes.CLASSES) if self.classes else None

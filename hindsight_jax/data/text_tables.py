@@ -40,7 +40,7 @@ def split_names(path: str) -> list[str]:
 
 
 def open_rows(
-    path: str, rows: Iterable[Entry], kind: Kind, images: str, split: str, answered: bool
+    path: str, rows: Iterable[Entry], kind: Kind, images: str, split: str, labelled: bool
 ) -> AnnotatedFiles:
     """All the rows, or those of one `split`."""
     finder, splits = ImageFinder(path, images), set()
@@ -56,13 +56,17 @@ def open_rows(
         if name not in files:
             require(name, f"{row.where}: there is no image path.")
             files[name] = finder.find(row.where, name)
-        found = _captions(row) if kind == "captions" else [_question(row, answered)]
-        texts.setdefault(files[name], []).extend(found)
+        own = texts.setdefault(files[name], [])
+        if kind == "questions":
+            own.append(_question(row, labelled))
+        elif labelled:
+            own.extend(_captions(row))
     require(texts, f"{path} has no rows{f' whose split is {split!r}' if split else ''}.")
     choices = " or ".join(f"{path}/{name}" for name in sorted(splits)[:5])
     require(split or len(splits) == 1, f"{path} holds several splits. Give {choices}.")
     merged = texts.values() if kind == "captions" else map(_merged, texts.values())
-    return AnnotatedFiles(list(texts), [Annotation(t[0].where, texts=tuple(t)) for t in merged])
+    annotations = [Annotation(own[0].where if own else path, texts=tuple(own)) for own in merged]
+    return AnnotatedFiles(list(texts), annotations)
 
 
 def _by_key(row: Entry) -> Entry:
@@ -86,10 +90,10 @@ def _captions(row: Entry) -> list[Text]:
     return [Text(row.where, clean_text(caption, row.where, "caption")) for caption in captions]
 
 
-def _question(row: Entry, answered: bool) -> Text:
+def _question(row: Entry, labelled: bool) -> Text:
     text = clean_text(_cell(row, ["question"], "question"), row.where, "question")
     question = Text(row.where, text, id=row.fields.get("questionid"))
-    if not answered:
+    if not labelled:
         return question
     given = _cell(row, ["answers", "answer"], "answer")
     if "answers" in row and isinstance(given, str):

@@ -9,20 +9,20 @@ from hindsight_jax.data.image_finder import ImageFinder
 from hindsight_jax.errors import require
 
 
-def open_questions(file: Entry, images: str, answered: bool) -> AnnotatedFiles:
+def open_questions(file: Entry, images: str, labelled: bool) -> AnnotatedFiles:
     """`file` is either of the two, or one that holds both."""
     asked = file if "questions" in file else _partner(file, "annotations", "questions")
     questions = asked.by_id("questions", "question_id")
     if not questions:
         raise asked.error("it has no questions")
     answers: dict[str, Entry] = {}
-    if answered:
+    if labelled:
         given = file if "annotations" in file else _partner(file, "questions", "annotations")
         answers = given.by_id("annotations", "question_id")
     texts: dict[str, list[Text]] = {}
     for number, entry in questions.items():
         text = Text(entry.where, entry.text("question"), id=entry["question_id"])
-        if answered:
+        if labelled:
             answer = answers[entry.reference("question_id", answers, "annotations")]
             if "image_id" in answer and answer.id("image_id") != entry.id("image_id"):
                 raise answer.error(f"the question {number} is about another image")

@@ -1,12 +1,19 @@
 """Multi-head attention over padded sets, fused where the back end can."""
 
 import functools
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
+
+
+class Memory(NamedTuple):
+    """What attention needs of its source, to be computed once and read many times."""
+
+    key: jax.Array  # (B, S, heads, channels), as is the next
+    value: jax.Array
 
 
 class Attention(nnx.Module):
@@ -20,11 +27,29 @@ class Attention(nnx.Module):
         self.value = linear(source_width, width)
         self.output = linear(width, width)
 
-    def __call__(self, x: jax.Array, source: jax.Array, valid: jax.Array | None) -> jax.Array:
-        """x (B, T, d) reads `source`: all rows, or the `valid` (B, S) ones, which come first."""
-        query, key, value = map(self._split, (self.query(x), self.key(source), self.value(source)))
-        attend = fused_attention if _has_fused_kernel(query) else plain_attention
-        return self.output(attend(query, key, value, valid).reshape(x.shape))
+    def __call__(
+        self,
+        x: jax.Array,
+        source: jax.Array,
+        valid: jax.Array | None,
+        bias: jax.Array | None = None,
+    ) -> jax.Array:
+        """x (B, T, d) reads `source`: all rows, or the `valid` (B, S) ones, which come first.
+
+        `bias` is added to the logits, (B, heads, T, S).
+        """
+        return self.read(x, self.memorise(source), valid, bias)
+
+    def memorise(self, source: jax.Array) -> Memory:
+        return Memory(self._split(self.key(source)), self._split(self.value(source)))
+
+    def read(
+        self, x: jax.Array, memory: Memory, valid: jax.Array | None, bias: jax.Array | None = None
+    ) -> jax.Array:
+        query = self._split(self.query(x))
+        if bias is None and _has_fused_kernel(query):
+            return self.output(fused_attention(query, *memory, valid).reshape(x.shape))
+        return self.output(plain_attention(query, *memory, valid, bias).reshape(x.shape))
 
     def weights(self, x: jax.Array, source: jax.Array, valid: jax.Array | None) -> jax.Array:
         """(B, heads, T, S), for looking inside."""
@@ -35,9 +60,13 @@ class Attention(nnx.Module):
 
 
 def plain_attention(
-    query: jax.Array, key: jax.Array, value: jax.Array, valid: jax.Array | None
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    valid: jax.Array | None,
+    bias: jax.Array | None = None,
 ) -> jax.Array:
-    weights = _weights(query, key, valid).astype(value.dtype)
+    weights = _weights(query, key, valid, bias).astype(value.dtype)
     return (weights @ value.swapaxes(1, 2)).swapaxes(1, 2)
 
 
@@ -62,10 +91,14 @@ def fused_attention(
     )[:, : query.shape[1]]
 
 
-def _weights(query: jax.Array, key: jax.Array, valid: jax.Array | None) -> jax.Array:
+def _weights(
+    query: jax.Array, key: jax.Array, valid: jax.Array | None, bias: jax.Array | None = None
+) -> jax.Array:
     # With the heads first, XLA transposes these small arrays and not the (T, S) ones.
     query, key = (query * query.shape[-1] ** -0.5).swapaxes(1, 2), key.swapaxes(1, 2)
     logits = jnp.matmul(query, key.swapaxes(2, 3), preferred_element_type=jnp.float32)
+    if bias is not None:
+        logits += bias
     if valid is not None:
         logits = jnp.where(valid[:, None, None], logits, -1e30)
     return jax.nn.softmax(logits)

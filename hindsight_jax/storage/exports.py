@@ -17,7 +17,7 @@ from hindsight_jax.storage.files import is_remote
 
 FORMAT, FORMAT_VERSION = "hindsight-export", 1
 CONFIG, CLASSES, WEIGHTS = "config.json", "classes.json", "model.safetensors"
-CARD, ARTEFACT = "README.md", "model.jax"
+CARD, ARTEFACT, TOKENIZER = "README.md", "model.jax", "tokenizer.json"
 
 
 def is_export(folder: epath.Path) -> bool:
@@ -55,20 +55,24 @@ def write_export(
     tensors = safetensors.numpy.save({n: np.asarray(w, order="C") for n, w in weights.items()})
     model = dataclasses.asdict(description)
     classes = model.pop("classes")
+    tokenizer = model["tables"].pop("tokenizer", None)
+    sums = {"model": _checksum(model), WEIGHTS: _checksum(tensors)}
+    files = {WEIGHTS: tensors, CLASSES: _as_json(classes), CARD: _encoded(card)}
+    if tokenizer is not None:  # in a file of its own, which the `tokenizers` library opens
+        files[TOKENIZER], sums[TOKENIZER] = _as_json(tokenizer), _checksum(tokenizer)
     config = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "model": model,
         "class_count": len(classes),
-        "sha256": {"model": _checksum(model), WEIGHTS: _checksum(tensors)},
+        "sha256": sums,
     }
-    files = {WEIGHTS: tensors, CLASSES: _as_json(classes), CARD: _encoded(card)}
     if artefact is not None:
         files[ARTEFACT] = artefact
     folder.mkdir(parents=True, exist_ok=True)
     _write_together(folder, files | {CONFIG: _as_json(config)})
-    if artefact is None:  # an earlier export's would be of other weights
-        (folder / ARTEFACT).unlink(missing_ok=True)
+    for name in {ARTEFACT, TOKENIZER} - files.keys():  # an earlier export's suit other weights
+        (folder / name).unlink(missing_ok=True)
 
 
 def _write_together(folder: epath.Path, files: Mapping[str, bytes]) -> None:
@@ -102,6 +106,10 @@ def read_export(folder: epath.Path) -> tuple[Description, dict[str, np.ndarray]]
     named = isinstance(classes, list) and all(isinstance(name, str) for name in classes)
     if not (named and len(classes) == len(set(classes)) == count):
         raise _damaged(folder, f"{CLASSES} must list {count} different names")
+    if TOKENIZER in sums:
+        tokenizer = config["model"]["tables"]["tokenizer"] = _read_json(folder, TOKENIZER)
+        if sums[TOKENIZER] != _checksum(tokenizer):
+            raise _damaged(folder, f"{TOKENIZER} has changed since it was written")
     tensors = _read(folder, WEIGHTS)
     if sums.get(WEIGHTS) != _checksum(tensors):
         if tensors.startswith(b"version https://git-lfs"):

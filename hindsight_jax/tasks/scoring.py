@@ -2,12 +2,16 @@
 
 import collections
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 Rows = Mapping[str, np.ndarray]  # a task's outputs for the valid examples, and their "label"
+
+
+def each_row(rows: Rows) -> Iterator[dict[str, np.ndarray]]:
+    return (dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True))
 
 
 class Scorer(Protocol):

@@ -187,7 +187,7 @@ def test_vqas_two_files_find_each_other(tmp_path):
     given = [{"question_id": n, "answers": [{"answer": f"A{n}"}] * 2} for n in (2, 1)]
     questions = tmp_path / "v2_OpenEnded_mscoco_val2014_questions.json"
     write_json(questions, {"data_subtype": "val2014", "questions": asked})
-    assert [text.id for text in everything(questions, "questions", answered=False)[0].texts] == [
+    assert [text.id for text in everything(questions, "questions", labelled=False)[0].texts] == [
         1,
         2,
     ]

@@ -1,0 +1,25 @@
+"""X"""
+
+from ml_collections import ConfigDict
+
+from hindsight_jax.training.config_files import default_config
+
+
+def get_config(preset: str = "tiny") -> ConfigDict:
+    config = default_config("set_detect", preset)
+    config.augment.flip = True
+
+    if preset == "tiny":
+        config.update(steps=800, batch_size=32)
+        config.task.update(decoder_width=64, decoder_depth=2, decoder_heads=4)
+        config.optimizer.update(name="muon", learning_rate=5e-3, b2=0.99, schedule="linear")
+        return config
+
+    config.update(epochs=50, batch_size=64, eval_every=5000)
+    config.augment.crop_area = 0.3
+    config.task.decoder_depth = 6
+    config.optimizer.update(learning_rate=3e-4, scaling="sqrt", reference_batch=64, b2=0.999)
+    config.optimizer.layer_decay = 0.8  # applies only with `init`
+    if preset == "paper":
+        config.task.balance = 0.0
+    return config
