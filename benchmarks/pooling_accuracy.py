@@ -22,6 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import hindsight_jax as hs
+from hindsight_jax.data.pipeline import eval_batches
 from hindsight_jax.data.sources import open_source
 from hindsight_jax.models.codebook import Codebook
 from hindsight_jax.models.model import weights_of
@@ -32,7 +33,8 @@ from hindsight_jax.training.evaluation import Inference
 from hindsight_jax.training.feed import Feed
 
 TRIALS = 5
-SMALL = {"model.codewords": 200, "task.maps": 4, "task.hidden_units": 256, "epochs": 4}
+SMALL = {"model.codewords": 200, "task.maps": 4, "task.rank": 64, "task.hidden_units": 128}
+SMALL |= {"epochs": 4, "batch_size": 512}
 OPEN_ENDS: dict[str, dict[str, Any]] = {
     "simultaneous": {},
     "fixed": {"task.training": "fixed"},
@@ -78,23 +80,22 @@ def shared_front_end() -> Iterator[None]:
         yield
 
 
-def report(name: str, config: Any, **options: Any) -> None:
-    start = time.process_time()
-    record = hs.fit(config, **options).records[-1]
-    figures = {
-        "run": name,
-        "accuracy": record["eval/accuracy"],
-        **{key: record[key] for key in ("power", "map_overlap") if key in record},
-        "cpu_seconds": round(time.process_time() - start),
-        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
-    }
-    print(json.dumps(figures), flush=True)
-
-
 def twins(preset: str, data: dict[str, Any], workdir: str | None) -> None:
     """Test accuracy with the maps learned, and with them fixed."""
-    report("learned", hs.load_config(f"pooling:{preset}", data), workdir=workdir)
-    report("fixed", hs.load_config(f"pooling:{preset}", data | {"task.training": "fixed"}))
+    for training, folder in (("simultaneous", workdir), ("fixed", None)):
+        start = time.process_time()
+        config = hs.load_config(f"pooling:{preset}", data | {"task.training": training})
+        report(
+            training,
+            accuracy=100 * hs.fit(config, folder).records[-1]["eval/accuracy"],
+            cpu_seconds=time.process_time() - start,
+            peak_gb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        )
+
+
+def report(name: str, **figures: Any) -> None:
+    rounded = {key: np.round(x, 3).tolist() for key, x in figures.items()}
+    print(json.dumps({"run": name, **rounded}), flush=True)
 
 
 def open_ends(data: dict[str, Any]) -> None:
@@ -102,8 +103,29 @@ def open_ends(data: dict[str, Any]) -> None:
     small = data | SMALL | {"data.eval": "", "data.holdout": 0.2}
     first = hs.load_config("pooling:base", small)
     splits = first.task.open_data(first.data, first.seed)
+
+    def encode(model: Any) -> list[tuple[jax.Array, np.ndarray]]:
+        codes = jax.jit(Codebook.__call__)
+        batches = eval_batches(
+            splits.eval, size=model.encoder.spec.canvas, batch_size=250, workers=0
+        )
+        return [
+            (codes(model.encoder, b["image"]), np.where(b["valid"], b["label"], -1))
+            for b in batches
+        ]
+
+    validation = once("validation", encode)
+    guess = jax.jit(lambda model, codes: model.logits(model.views_of_codes(codes)).argmax(1))
     for name, changes in OPEN_ENDS.items():
-        report(name, hs.load_config("pooling:base", small | changes), splits=splits)
+        config = hs.load_config("pooling:base", small | changes)
+        model, _, records = hs.fit(config, splits=dataclasses.replace(splits, eval=None))
+        right = sum(np.sum(guess(model, codes) == labels) for codes, labels in validation(model))
+        report(
+            name,
+            accuracy=100 * float(right) / len(splits.eval),
+            overlap=float(model.head.pooling.overlap(model.head.kept[...])),
+            power=records[-1].get("power", 1),
+        )
 
 
 def paper(data: dict[str, Any], trials: int = TRIALS) -> None:
@@ -150,9 +172,7 @@ def paper(data: dict[str, Any], trials: int = TRIALS) -> None:
     validation = np.stack([validation[:, 0], validation[:, 1:].max(1), validation[:, -1]], 1)
     for part, table in (("validation", validation), ("test", test)):
         for name, values in zip(("before", "best look", "last look"), table.T, strict=True):
-            figures = {"mean": values.mean(), "deviation": values.std(ddof=1), "trials": values}
-            rounded = {key: np.round(x, 2).tolist() for key, x in figures.items()}
-            print(json.dumps({"run": f"{part}, {name}", **rounded}), flush=True)
+            report(f"{part}, {name}", mean=values.mean(), spread=values.std(ddof=1), trials=values)
 
 
 def main() -> None:

@@ -25,10 +25,11 @@ def get_config(preset: str = "base") -> ConfigDict:
         config.optimizer.update(b1=0.0, weight_decay=0.0, clip_norm=0.0)
         return config
 
-    config.update(epochs=10, batch_size=256)
-    config.task.update(maps=16, softmax_maps=True, square_root=True, jitter=0.12)
-    config.task.update(rank=128, hidden_units=512, activation="relu", dropout=0.1)
-    config.task.update(loss="cross_entropy", training="simultaneous", map_rate=0.03)
+    config.update(epochs=10, batch_size=768, log_every=20)
+    config.task.update(maps=16, softmax_maps=True, square_root=True, jitter=0.1)
+    config.task.update(rank=112, hidden_units=512, activation="relu", dropout=0.1)
+    config.task.update(loss="cross_entropy", training="simultaneous", map_rate=0.04)
     config.augment.label_smoothing = 0.1
-    config.optimizer.update(learning_rate=5e-3, weight_decay=0.1, b2=0.99, clip_norm=0.0)
+    config.optimizer.update(name="muon", learning_rate=0.015, schedule="linear")
+    config.optimizer.update(weight_decay=0.2, b2=0.99, clip_norm=0.0)
     return config

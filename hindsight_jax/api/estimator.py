@@ -46,7 +46,7 @@ _FIELDS = {
     "learning_rate": "optimizer.learning_rate",
     "map_rate": "task.map_rate",
 }
-_FEWEST_STEPS, _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 300, 32, 16
+_FEWEST_STEPS, _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 100, 64, 16
 _SHAPE_SAMPLE, _MOST_ASPECT = 32, 4.0
 
 
@@ -63,7 +63,7 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
             None, here and below, is the value in the config `pooling:base`.
         mirrored: whether to use mirror images too. None does so if `codewords` is even.
         training: "simultaneous", "alternate", or "fixed" for maps that do not learn.
-        epochs: None also gives a small data set at least 300 steps.
+        epochs: None also gives a small data set at least 100 steps.
         overrides: any other fields of the config, such as {"task.p_norm": True}.
         random_state: a seed, a `numpy.random.RandomState`, or None for NumPy's global one.
         verbose: whether to show progress bars.

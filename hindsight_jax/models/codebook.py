@@ -13,6 +13,7 @@ from scipy.spatial import distance
 
 from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.models.codebook_spec import CodebookSpec
+from hindsight_jax.models.threads import on_every_core
 from hindsight_jax.models.whitening import (
     exact_dot,
     fit_whitening,
@@ -25,6 +26,7 @@ from hindsight_jax.models.whitening import (
 # Points by their coordinates in each of `_bases`.
 Parts = list[jax.Array]
 _DISTANCES_A_BLOCK = 2**18  # what a CPU's cache holds
+_MOST_SHARES = 16  # of the patches, for threads; fixed, so that any machine sums in one order
 
 
 class Codebook(nnx.Module):
@@ -49,7 +51,7 @@ class Codebook(nnx.Module):
         mean, matrix = fit_whitening(normalised, spec.whitening_epsilon, mirror)
         self.patch_mean.set_value(jnp.asarray(mean))
         self.whitening.set_value(jnp.asarray(matrix))
-        codewords = np.asarray(_kmeans(spec, normalised, mean, matrix))
+        codewords = _kmeans(spec, normalised, mean, matrix)
         self.codewords.set_value(jnp.asarray(codewords))
         # By the triangle inequality, no code is above its codeword's mean distance to the others.
         ceilings = distance.cdist(codewords, codewords).mean(1)
@@ -148,41 +150,58 @@ def _excess(points: Parts, codewords: Parts) -> list[jax.Array]:
     return [even + odd[0], even - odd[0]] if odd else [even]
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _kmeans(
-    spec: CodebookSpec, normalised: jax.Array, mean: jax.Array, matrix: jax.Array
-) -> jax.Array:
+    spec: CodebookSpec, normalised: jax.Array, mean: np.ndarray, matrix: np.ndarray
+) -> np.ndarray:
     """Lloyd's rounds from the first patches. A codeword that has no patches stays where it is."""
     bases, count = _bases(spec), _learned_count(spec)
-    blocks = math.ceil(len(normalised) * spec.codewords / _DISTANCES_A_BLOCK)
-    blocks = min(blocks, len(normalised))
-    # Fewer than one patch a block is left over.
-    usable = normalised[: len(normalised) // blocks * blocks] - mean
-    points = [exact_dot(usable, exact_dot(matrix, basis)) for basis in bases]
+    shares = _shares(spec, normalised, mean, [matrix @ basis for basis in bases])
+    # Flat patches are all alike, and equal codewords would never part.
+    jitter = 1e-2 * np.random.default_rng(0).standard_normal((count, spec.patch_values), "f4")
+    first = (np.asarray(normalised)[:count] - mean) @ matrix + jitter
+    parts = [first @ basis for basis in bases]
+    for _ in range(spec.kmeans_rounds):
+        gather = functools.partial(_gather, jax.device_put(parts))
+        sums, sizes = jax.tree.map(lambda *values: sum(values), *on_every_core(gather, shares))
+        before = parts
+        parts = [
+            np.where(sizes > 0, total / np.maximum(sizes, 1), old)
+            for total, old in zip(sums, before, strict=True)
+        ]
+        if all(map(np.array_equal, parts, before)):
+            break
+    even, *odd = (part @ basis.T for part, basis in zip(parts, bases, strict=True))
+    return np.concatenate([even + odd[0], even - odd[0]]) if odd else even
 
-    def nearest(codewords: Parts, block: Parts) -> jax.Array:
+
+@functools.partial(jax.jit, static_argnums=0)
+def _shares(
+    spec: CodebookSpec, normalised: jax.Array, mean: jax.Array, matrices: Parts
+) -> list[Parts]:
+    """The whitened patches in blocks. Fewer than one patch a block is left over."""
+    blocks = math.ceil(len(normalised) * spec.codewords / _DISTANCES_A_BLOCK)
+    shares = min(blocks, _MOST_SHARES)
+    blocks = shares * math.ceil(blocks / shares)
+    usable = normalised[: len(normalised) // blocks * blocks] - mean
+    by_share = usable.reshape(shares, blocks // shares, -1, spec.patch_values)
+    return [[exact_dot(share, matrix) for matrix in matrices] for share in by_share]
+
+
+@jax.jit
+def _gather(codewords: Parts, points: Parts) -> tuple[Parts, jax.Array]:
+    """The sum and the count of each codeword's patches, with its mirror image's turned back."""
+    count, views = len(codewords[0]), len(codewords)
+
+    def nearest(block: Parts) -> jax.Array:
         excess = _excess(block, codewords)
         least = functools.reduce(jnp.minimum, excess).min(-1, keepdims=True)
         # Quicker than argmin, which a CPU runs without vector instructions.
-        numbers = jnp.arange(spec.codewords, dtype=jnp.float32).reshape(len(excess), count)
+        numbers = np.arange(views * count, dtype=np.float32).reshape(views, count)
         found = (jnp.where(x == least, n, 0) for x, n in zip(excess, numbers, strict=True))
         return functools.reduce(jnp.maximum, found).max(-1).astype(jnp.int32)
 
-    def improve(_: int, codewords: Parts) -> Parts:
-        in_blocks = [part.reshape(blocks, -1, part.shape[-1]) for part in points]
-        owners = jax.lax.map(functools.partial(nearest, codewords), in_blocks).ravel()
-        sizes = jnp.bincount(owners % count, length=count)[:, None]
-        moved = []
-        for part, old, sign in zip(points, codewords, (1, -1), strict=False):
-            sums = jax.ops.segment_sum(part, owners, spec.codewords)
-            if spec.mirrored:
-                sums = sums[:count] + sign * sums[count:]
-            moved.append(jnp.where(sizes > 0, sums / jnp.maximum(sizes, 1), old))
-        return moved
-
-    # Flat patches are all alike, and equal codewords would never part.
-    jitter = 1e-2 * np.random.default_rng(0).standard_normal((count, spec.patch_values), "f4")
-    first = [part[:count] + jitter @ basis for part, basis in zip(points, bases, strict=True)]
-    parts = jax.lax.fori_loop(0, spec.kmeans_rounds, improve, first)
-    even, *odd = (exact_dot(part, basis.T) for part, basis in zip(parts, bases, strict=True))
-    return jnp.concatenate([even + odd[0], even - odd[0]]) if odd else even
+    owners = jax.lax.map(nearest, points).ravel()
+    sums = [jax.ops.segment_sum(jax.lax.collapse(x, 0, 2), owners, views * count) for x in points]
+    if views == 2:
+        sums = [sums[0][:count] + sums[0][count:], sums[1][:count] - sums[1][count:]]
+    return sums, jnp.bincount(owners % count, length=count)[:, None].astype(jnp.float32)

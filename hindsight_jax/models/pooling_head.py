@@ -129,12 +129,11 @@ class PoolingModel(nnx.Module):
 
     def views(self, images: jax.Array) -> jax.Array:
         """(B, views, maps, codewords): each image pooled and, if the codebook can, its mirror."""
+        return self.encoder(images, self.views_of_codes)
 
-        def pool(codes: jax.Array) -> jax.Array:
-            mirrors = [self.encoder.mirror(codes)] if self.encoder.spec.mirrored else []
-            return jnp.stack([self.head.pooling(view) for view in (codes, *mirrors)])
-
-        return self.encoder(images, pool)
+    def views_of_codes(self, codes: jax.Array) -> jax.Array:
+        mirrors = [self.encoder.mirror(codes)] if self.encoder.spec.mirrored else []
+        return jnp.stack([self.head.pooling(view) for view in (codes, *mirrors)], axis=-3)
 
     def logits(self, views: jax.Array) -> jax.Array:
         """The mean over the views."""

@@ -57,8 +57,23 @@ class Classifier(nnx.Module):
         return optax.softmax_cross_entropy(logits, targets)
 
 
+class ScoredByClass:
+    """For a task whose `evaluate` gives "probabilities"."""
+
+    def scorer(self, labels: Labels) -> Scorer:
+        return (MultilabelScorer if labels.multilabel else ClassScorer)(labels.classes)
+
+    def merit(self, scores: Mapping[str, Any]) -> float:
+        return scores.get("mean_average_precision", scores["accuracy"])
+
+
+def standard_scale(variance: jax.Array | np.ndarray) -> jax.Array:
+    """The floor keeps a feature that hardly varies from being amplified."""
+    return jnp.sqrt(variance + 0.01 * variance.mean() + 1e-8)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classification(Task):
+class Classification(ScoredByClass, Task):
     # The first share of the steps trains the head alone. 1 is a linear probe.
     frozen_share: float = 0.0
 
@@ -91,9 +106,8 @@ class Classification(Task):
                 break
         features = jnp.concatenate(embeddings)[:_STATISTICS_EXAMPLES]
         where = jnp.concatenate(valid)[:_STATISTICS_EXAMPLES, None]
-        variance = features.var(0, where=where)
         model.head.feature_mean.set_value(features.mean(0, where=where))
-        model.head.feature_scale.set_value(jnp.sqrt(variance + 0.01 * variance.mean() + 1e-8))
+        model.head.feature_scale.set_value(standard_scale(features.var(0, where=where)))
 
     def losses(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, Term]:
         head = model.head
@@ -126,12 +140,6 @@ class Classification(Task):
         if "label" in batch:
             outputs["loss"] = head.loss(logits, label_targets(batch["label"], head.class_count, 0))
         return outputs
-
-    def scorer(self, labels: Labels) -> Scorer:
-        return (MultilabelScorer if labels.multilabel else ClassScorer)(labels.classes)
-
-    def merit(self, scores: Mapping[str, Any]) -> float:
-        return scores.get("mean_average_precision", scores["accuracy"])
 
 
 def _recalled(head: Any, batch: Batch) -> jax.Array:

@@ -21,7 +21,7 @@ from hindsight_jax.models.codebook_spec import CODEBOOK_PRESETS, CodebookSpec
 from hindsight_jax.models.model import Skeleton
 from hindsight_jax.models.pooling_head import HeadSpec, PoolingHead, PoolingModel
 from hindsight_jax.storage.description import Description
-from hindsight_jax.tasks.scoring import ClassScorer, MultilabelScorer, Scorer
+from hindsight_jax.tasks.classification import ScoredByClass, standard_scale
 from hindsight_jax.tasks.task import BaseTask, Batch, Labels, Phase, Term, example_keys
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _RETRAINING_SHARE = 1 / 3  # of the steps, after trimming
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Pooling(BaseTask, HeadSpec):
+class Pooling(ScoredByClass, BaseTask, HeadSpec):
     """The defaults are the paper's, and configs/pooling.py has the recipes."""
 
     spec_class: ClassVar[type] = CodebookSpec
@@ -86,10 +86,8 @@ class Pooling(BaseTask, HeadSpec):
         return dataclasses.replace(self, cache="cells" if spec.cell > 1 else "pooled")
 
     def check(self, spec: CodebookSpec, augment: Augmentation) -> None:
-        require(
-            not (augment.randaugment_ops or augment.mixup or augment.cutmix),
-            "pooling has no augment.randaugment_ops, augment.mixup or augment.cutmix",
-        )
+        for name in ("shift", "randaugment_ops", "mixup", "cutmix"):
+            require(not getattr(augment, name), f"augment.{name} does not apply to pooling")
         require(
             not self.jitter or self.resolved(spec).cache == "cells",
             "task.jitter moves the maps over remembered cells: set it to 0, or model.cell above 1",
@@ -154,10 +152,8 @@ class Pooling(BaseTask, HeadSpec):
 
     def calibrate(self, model: PoolingModel, batches: Iterator[Batch]) -> None:
         features = np.asarray(model.head.features(self._sample_pooled(model, batches)))
-        variance = features.var(0)
         model.head.feature_mean.set_value(jnp.asarray(features.mean(0)))
-        # The floor keeps a codeword that hardly ever responds from being amplified.
-        model.head.feature_scale.set_value(jnp.sqrt(variance + 0.01 * variance.mean() + 1e-8))
+        model.head.feature_scale.set_value(standard_scale(features.var(0)))
 
     def remember(
         self, model: PoolingModel, batch: Batch, augment: Augmentation
@@ -196,12 +192,6 @@ class Pooling(BaseTask, HeadSpec):
         logits = model.logits(model.views(batch["image"]))
         outputs = {"probabilities": self._probabilities(model, logits)}
         return outputs | ({"loss": self._loss(model, logits, batch, 0)} if "label" in batch else {})
-
-    def scorer(self, labels: Labels) -> Scorer:
-        return (MultilabelScorer if labels.multilabel else ClassScorer)(labels.classes)
-
-    def merit(self, scores: Mapping[str, Any]) -> float:
-        return scores.get("mean_average_precision", scores["accuracy"])
 
     def files(self, model: PoolingModel) -> dict[str, bytes]:
         from hindsight_jax.figures.pooling import codebook_picture, maps_picture  # slow to import

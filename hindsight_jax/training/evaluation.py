@@ -12,6 +12,7 @@ from hindsight_jax.data.pipeline import eval_batches
 from hindsight_jax.data.sources import Source
 from hindsight_jax.errors import require
 from hindsight_jax.models.model import Model, Skeleton, Weights
+from hindsight_jax.models.threads import on_every_core
 from hindsight_jax.tasks.scoring import Rows
 from hindsight_jax.tasks.task import BaseTask, Batch, Labels
 from hindsight_jax.training import sharding
@@ -33,6 +34,7 @@ class Inference:
             return {name: batch[name] for name in ("valid", "label") if name in batch} | outputs
 
         self._mesh = mesh
+        self._threaded = mesh.size == 1 and "encoder.codewords" in skeleton.shapes
         self._step = jax.jit(step, out_shardings=sharding.replicated(mesh))
 
     def over_source(
@@ -54,11 +56,17 @@ class Inference:
             rows=sharding.local_rows(self._mesh, batch_size),
             on_broken=on_broken,
         )
+
+        def run(rows: Rows) -> dict[str, jax.Array]:
+            return self._step(weights, sharding.put_batch(self._mesh, rows, batch_size))
+
         running = None
         with contextlib.closing(batches):
+            if self._threaded:  # a codebook encodes one image at a time
+                yield from map(_valid_rows, on_every_core(run, batches))
+                return
             for rows in batches:
-                finished = running
-                running = self._step(weights, sharding.put_batch(self._mesh, rows, batch_size))
+                finished, running = running, run(rows)
                 if finished is not None:
                     yield _valid_rows(finished)
             if running is not None:
