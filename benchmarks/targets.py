@@ -155,7 +155,8 @@ def _train(setting: Setting, fields: dict[str, int]) -> tuple[list[float], float
 def trainer(setting: Setting, results: Result) -> Result:
     """The bare step is timed before and after. The stretch that counts holds one checkpoint."""
     config = load_config("pretrain:tiny")
-    case = make_case("tiny", "grid", "pretrain", config.batch_size, _dtype(setting))
+    losses = {f"task.{name}": value for name, value in dataclasses.asdict(config.task).items()}
+    case = make_case("tiny", "grid", "pretrain", config.batch_size, _dtype(setting), losses)
     with contextlib.ExitStack() as stack:
         bare = enter(stack, "ours", dataclasses.replace(case, overrides={}), "", setting)
         interleave([bare])

@@ -1,6 +1,7 @@
 import pytest
 
 from hindsight_jax.cli.main import run
+from hindsight_jax.configs.cifar10 import RECIPES
 from hindsight_jax.errors import UserError
 from hindsight_jax.models.presets import PRESETS
 from hindsight_jax.training.config_files import load_config
@@ -13,6 +14,13 @@ from hindsight_jax.training.job import resolve_architecture
 def test_every_shipped_config_resolves(name, preset):
     spec, _ = resolve_architecture(load_config(f"{name}:{preset}"))
     assert spec.width == PRESETS[preset]["width"]
+
+
+@pytest.mark.parametrize("recipe", [*(f"cifar10:{name}" for name in RECIPES), "imagenette"])
+def test_a_recipe_is_a_vit_only_if_it_is_a_baseline(recipe):
+    spec, _ = resolve_architecture(load_config(recipe))
+    is_baseline = recipe in ("cifar10:vit", "cifar10:mae")
+    assert (spec.levels == 1, spec.extractor == "linear") == (is_baseline,) * 2
 
 
 def test_typed_values_take_their_fields_type():
@@ -52,7 +60,7 @@ def test_typed_values_take_their_fields_type():
         ("--config.init=no/such/run", "no/such/run does not exist"),
         ("--config.data.train=no/such/folder", "no/such/folder"),
         ("--config=pretrain:huge", "huge"),
-        ("--config=pertrain:tiny", "finetune, pretrain, probe"),
+        ("--config=pertrain:tiny", "pooling, pretrain, probe"),
         ("--config=mine.py:tiny", "mine.py does not exist"),
     ],
 )

@@ -1,0 +1,56 @@
+"""CIFAR-10."""
+
+from ml_collections import ConfigDict
+
+from hindsight_jax.configs import finetune, pretrain
+from hindsight_jax.errors import require_choice
+
+RECIPES = ("scratch", "vit", "pretrain", "mae", "few_labels", "few_labels_scratch", "gpu")
+# One level, one linear extractor and no queries make our encoder a ViT.
+_VIT = {
+    "levels": 1,
+    "root_grid": 8,
+    "patch_size": 4,
+    "extractor": "linear",
+    "extractors": 1,
+    "query_every": 0,
+    "depth": 3,
+}
+
+
+def get_config(recipe: str = "scratch") -> ConfigDict:
+    require_choice("the recipe", recipe, RECIPES)
+    config = (pretrain if recipe in ("pretrain", "mae") else finetune).get_config("tiny")
+    config.update(batch_size=128, eval_every=0, log_every=100)
+
+    if recipe == "scratch":
+        config.update(steps=12_000, eval_every=2000)
+        config.augment.shift = 0.1
+        config.optimizer.learning_rate = 8e-3
+    elif recipe == "vit":
+        config.update(steps=2400, batch_size=64)
+        config.model.update(_VIT, width=64, heads=2, ffn_width=128)
+        config.optimizer.learning_rate = 1e-2
+    elif recipe == "pretrain":
+        config.steps = 1800
+        config.optimizer.learning_rate = 1e-2
+    elif recipe == "mae":
+        config.steps = 3100
+        config.model.update(_VIT)
+        config.task.update(mask_ratio=0.75, histograms=0.0, wholes=0.0, parts=0.0, decoder_width=48)
+        config.augment.crop_area = 0.6
+        config.optimizer.learning_rate = 1e-2
+    elif recipe == "few_labels":
+        config.update(steps=700, batch_size=64)
+        config.augment.shift = 0.125
+        config.optimizer.learning_rate = 2e-3
+    elif recipe == "few_labels_scratch":
+        config.update(steps=2000, batch_size=64)
+        config.augment.shift = 0.125
+    else:
+        config.update(steps=None, epochs=200, batch_size=512, eval_every=2000)
+        config.model.update(levels=4, patch_size=4, channels=256, aggregator_width=64)
+        config.model.update(width=256, depth=8, heads=4, ffn_width=768, query_every=4)
+        config.augment.update(shift=0.125, randaugment_ops=2, mixup=0.2, cutmix=1.0)
+        config.optimizer.update(learning_rate=3e-3, weight_decay=0.1)
+    return config
