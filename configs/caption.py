@@ -10,7 +10,7 @@ def get_config(preset: str = "tiny") -> ConfigDict:
     # No flip or crop: either can make a caption false.
 
     if preset == "tiny":
-        config.update(steps=2400, batch_size=32)
+        config.update(steps=1600, batch_size=32)
         config.task.update(decoder_width=64, decoder_depth=2, decoder_heads=4, texts_per_image=2)
         config.optimizer.update(name="muon", learning_rate=5e-3, b2=0.99, schedule="linear")
         return config

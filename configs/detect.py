@@ -10,7 +10,7 @@ def get_config(preset: str = "tiny") -> ConfigDict:
     config.augment.flip = True
 
     if preset == "tiny":
-        config.update(steps=800, batch_size=32)
+        config.update(steps=600, batch_size=32)
         config.task.update(decoder_width=96, decoder_depth=1)
         config.optimizer.update(name="muon", learning_rate=5e-3, b2=0.99, schedule="linear")
         return config

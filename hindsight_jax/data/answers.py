@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from hindsight_jax.data.annotations import Text
+from hindsight_jax.data.entries import folded
 
 PANEL = 10  # VQA asks this many people. Fewer answers are a list of the right ones.
 _WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
@@ -13,13 +14,13 @@ _NUMBERS = {word: str(number) for number, word in enumerate(_WORDS)} | {"none": 
 
 
 def typed_key(answer: str) -> str:
-    return answer.casefold().rstrip(".") or answer
+    return folded(answer).rstrip(".") or answer
 
 
 @functools.lru_cache(2**16)
 def spoken_key(answer: str) -> str:
     """VQA's rule: without articles and punctuation, and with numbers as digits."""
-    text = re.sub(r"(?<=\d),(?=\d)|\.(?!\d)|'", "", answer.casefold())
+    text = re.sub(r"(?<=\d),(?=\d)|\.(?!\d)|'", "", folded(answer))
     words = re.sub(r"[][;/\"{}()=+\\_><@`,?!-]", " ", text).split()
     kept = [_NUMBERS.get(word, word) for word in words if word not in ("a", "an", "the")]
     return " ".join(kept) or typed_key(answer)

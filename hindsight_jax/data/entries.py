@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import reprlib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -59,7 +60,12 @@ def _without_bulk(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def tidy(text: str) -> str:
-    return " ".join(listing.canonical(text).split())
+    return " ".join(listing.canonical(text).replace("\0", "").split())
+
+
+def folded(text: str) -> str:
+    """One spelling for comparing: lower case, no full-width letters, and straight apostrophes."""
+    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
 
 
 def clean_text(value: Any, where: str, what: str) -> str:

@@ -5,7 +5,14 @@ from typing import Any
 
 from hindsight_jax.data import paths
 from hindsight_jax.data.annotations import AnnotatedFiles, Annotation, Thing
-from hindsight_jax.data.entries import Entry, clean_text, entries_in, read_json, report_left_out
+from hindsight_jax.data.entries import (
+    Entry,
+    clean_text,
+    entries_in,
+    folded,
+    read_json,
+    report_left_out,
+)
 from hindsight_jax.data.image_finder import ImageFinder
 from hindsight_jax.data.scenes import Relation
 from hindsight_jax.errors import require
@@ -82,4 +89,4 @@ def _name(value: Any, entry: Entry, what: str) -> str:
     """The data set has "ON" beside "on", and some blanks."""
     if isinstance(value, str) and not value.strip():
         return ""
-    return sys.intern(clean_text(value, entry.where, what).lower())
+    return sys.intern(folded(clean_text(value, entry.where, what)).rstrip("."))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hindsight_jax.data.entries import folded
 from hindsight_jax.data.text import Tokenizer
 from hindsight_jax.data.text_targets import references_in
 from hindsight_jax.tasks.scoring import Rows
@@ -24,7 +25,7 @@ _WORD = re.compile(f"[{_UNSPACED}]|'?[^\\s'{_UNSPACED}]+")
 
 def words_of(text: str) -> Words:
     """In lower case and without punctuation. "t-shirt" is one word, and "man's" is two."""
-    kept = (c if c in "'-" or unicodedata.category(c)[0] != "P" else " " for c in text.casefold())
+    kept = (c if c in "'-" or unicodedata.category(c)[0] != "P" else " " for c in folded(text))
     return tuple(filter(None, (word.strip("-") for word in _WORD.findall("".join(kept)))))
 
 

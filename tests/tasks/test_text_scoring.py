@@ -22,5 +22,5 @@ def test_the_scores_are_those_of_the_coco_evaluation_code():
 
 
 def test_words_in_any_script():
-    assert words_of("The man's T-shirt - “red”!") == ("the", "man", "'s", "t-shirt", "red")
+    assert words_of("The man\u2019s T-shirt - “red”!") == ("the", "man", "'s", "t-shirt", "red")
     assert words_of("一只猫。एक बिल्ली।") == ("一", "只", "猫", "एक", "बिल्ली")
