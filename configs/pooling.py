@@ -21,11 +21,12 @@ def get_config(preset: str = "base") -> ConfigDict:
         config.task.map_eval_every = 50
         config.data.holdout = 0.2
         config.checkpoint.every = 10_000
-        config.optimizer.update(name="sgd", learning_rate=0.01, schedule="constant", warmup=0.0)
+        config.optimizer.update(name="sgd", learning_rate=0.02, schedule="constant", warmup=0.0)
         config.optimizer.update(b1=0.0, weight_decay=0.0, clip_norm=0.0)
         return config
 
-    config.update(epochs=10, batch_size=768, log_every=20)
+    # Ten epochs of CIFAR-10. In steps, so that a folder of a few hundred photos gets enough.
+    config.update(steps=650, batch_size=768, log_every=20)
     config.task.update(maps=16, softmax_maps=True, square_root=True, jitter=0.1)
     config.task.update(rank=112, hidden_units=512, activation="relu", dropout=0.1)
     config.task.update(loss="cross_entropy", training="simultaneous", map_rate=0.04)

@@ -46,7 +46,7 @@ _FIELDS = {
     "learning_rate": "optimizer.learning_rate",
     "map_rate": "task.map_rate",
 }
-_FEWEST_STEPS, _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 100, 64, 16
+_EPOCHS, _FEWEST_STEPS, _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 10, 100, 64, 16
 _SHAPE_SAMPLE, _MOST_ASPECT = 32, 4.0
 
 
@@ -63,7 +63,7 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
             None, here and below, is the value in the config `pooling:base`.
         mirrored: whether to use mirror images too. None does so if `codewords` is even.
         training: "simultaneous", "alternate", or "fixed" for maps that do not learn.
-        epochs: None also gives a small data set at least 100 steps.
+        epochs: None is 10, or as many more as give a small data set 100 steps.
         overrides: any other fields of the config, such as {"task.p_norm": True}.
         random_state: a seed, a `numpy.random.RandomState`, or None for NumPy's global one.
         verbose: whether to show progress bars.
@@ -111,7 +111,7 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
         splits = Splits(Examples(images, labels, names, spec.canvas), None, "memory", "")
         trained = fit(config, mesh=_one_device(), splits=splits, progress=bool(self.verbose))
 
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         self.classes_, self.working_size_ = classes, (spec.image_height, spec.image_width)
         weights = jax.device_get(weights_of(trained.model))
         self._fitted = trained.description, config.task.resolved(spec), weights
@@ -192,7 +192,7 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
             "seed": check_random_state(self.random_state).randint(2**32, dtype=np.int64),
         }
         if not {"epochs", "steps"} & set(given):
-            derived["steps"] = max(_FEWEST_STEPS, round((asked.epochs or 0) * count / batch_size))
+            derived["steps"] = max(_FEWEST_STEPS, round(_EPOCHS * count / batch_size))
         return load_config("pooling:base", derived | given)
 
 

@@ -17,7 +17,7 @@ def patches_at(image: jax.Array, corners: jax.Array | np.ndarray, size: int) -> 
     def cut(corner: jax.Array) -> jax.Array:
         return jax.lax.dynamic_slice(rows, (corner[0], 3 * corner[1]), (size, 3 * size)).ravel()
 
-    return jax.vmap(cut)(corners)
+    return jax.vmap(cut)(jnp.asarray(corners))
 
 
 def normalise_contrast(patches: jax.Array, epsilon: float) -> jax.Array:

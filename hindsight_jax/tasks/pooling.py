@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -219,7 +219,7 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
             grid = np.stack(np.meshgrid(*(np.linspace(0, 1, n) for n in spec.grid), indexing="ij"))
             # The maps' first and last rows and columns each move on their own.
             first, last = jnp.split(self.jitter * (2 * draws[:, None, 1:] - 1), 2, -1)
-            points = grid.reshape(2, -1).T
+            points = jnp.asarray(grid.reshape(2, -1).T)
             places = points + first + (last - first) * points
         pooling = model.head.pooling
         return pooling(_codes(model.encoder, batch, flipped), pooling.weights(places)), flipped
@@ -241,9 +241,10 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
             logits if self.loss == "cross_entropy" else jax.nn.log_sigmoid(logits)
         )
 
-    def _sample_pooled(self, model: PoolingModel, batches: Iterator[Batch]) -> np.ndarray:
+    def _sample_pooled(self, model: PoolingModel, batches: Iterator[Batch]) -> jax.Array:
         pool = jax.jit(lambda model, batch: {"pooled": self._training_view(model, batch)[0]})
-        return _sample(batches, _STATISTICS_EXAMPLES, lambda batch: pool(model, batch))["pooled"]
+        sample = _sample(batches, _STATISTICS_EXAMPLES, lambda batch: pool(model, batch))
+        return jnp.asarray(sample["pooled"])
 
     def _trim(self, model: PoolingModel, batches: Iterator[Batch]) -> None:
         head = _on_host(model.head)
@@ -272,19 +273,20 @@ def _codes(codebook: Codebook, batch: Batch, flipped: jax.Array) -> jax.Array:
     return codes * codebook.unit[...] if "cells" in batch else codes
 
 
-def _sample(batches: Iterator[Batch], most: int, rows_of: Any) -> dict[str, np.ndarray]:
+def _sample(
+    batches: Iterator[Batch], most: int, rows_of: Callable[[Batch], Batch]
+) -> dict[str, np.ndarray]:
     """`rows_of(batch)` on the host: for `most` valid examples, or each once if there are fewer."""
     parts, seen = [], set[int]()
     for batch in batches:
         indices, valid, rows = _on_host((batch["index"], batch["valid"], rows_of(batch)))
         fresh = []
-        for row in np.flatnonzero(valid).tolist():
-            if len(seen) == most or int(indices[row]) in seen:
-                break
-            seen.add(int(indices[row]))
-            fresh.append(row)
+        for row in np.flatnonzero(valid):
+            if len(seen) < most and indices[row] not in seen:
+                seen.add(indices[row])
+                fresh.append(row)
         parts.append({name: values[fresh] for name, values in rows.items()})
-        if len(fresh) < valid.sum():
+        if len(seen) == most or (valid.any() and not fresh):
             break
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

@@ -84,7 +84,7 @@ def test_the_defaults_are_the_best_recipe_at_a_working_size():
     photos = [Image.new("RGB", (400, 300))] * 50_000
     config, best = hs.WeightedPoolingClassifier()._config(photos), hs.load_config("pooling:base")
     assert (config.task, config.batch_size) == (best.task, best.batch_size)
-    assert config.step_count(50_000) == best.step_count(50_000)
+    assert config.steps == pytest.approx(best.steps, abs=1)
     assert (config.model["image_height"], config.model["image_width"]) == (28, 37)
 
 

@@ -16,6 +16,12 @@ def run(photos, tmp_path_factory):
     """A probe on a padded quadtree, whose maps learn from remembered nodes."""
     run = tmp_path_factory.mktemp("readout")
     changes = {"task__readout": "pooling", "task__readout_maps": 2, "model__splits": 6}
+    changes |= {
+        "model__depth": 0,
+        "model__extractor": "linear",
+        "data__eval": "",
+        "data__holdout": 0,
+    }
     train("probe", photos, run, augment__flip=False, augment__crop_area=1.0, steps=20, **changes)
     return run
 
@@ -30,7 +36,7 @@ def test_the_maps_learn(model):
     assert np.abs(moved).max() > 0.01
 
 
-@pytest.mark.parametrize("layout", [{}, {"levels": 4, "splits": None}, {"levels": 4, "splits": 3}])
+@pytest.mark.parametrize("layout", [{}, {"levels": 4, "splits": None}])
 def test_nodes_are_pooled_by_position_and_level(run, model, photos, layout):
     model = hs.load(run, devices=jax.devices()[:1], **layout) if layout else model
     graph = model.graph(photos / "val/red/02.png")

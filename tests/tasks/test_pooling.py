@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import shutil
 from unittest import mock
 
 import jax
@@ -19,7 +20,7 @@ from hindsight_jax.training.feed import Feed
 from hindsight_jax.training.job import resolve_architecture
 from hindsight_jax.training.sharding import build_mesh
 from tests import reference
-from tests.training.support import Killed, arrays_of, assert_same_run, kill, logged, when_logging
+from tests.training.support import arrays_of, assert_same_run, logged, steps_of
 
 MICRO = {"codewords": 8, "patch_size": 3, "image_height": 10, "image_width": 10}
 MICRO |= {"sample_patches": 600, "kmeans_rounds": 4}
@@ -27,7 +28,7 @@ MICRO |= {"sample_patches": 600, "kmeans_rounds": 4}
 OPEN = {"model.cell": 2, "steps": 24, "batch_size": 8, "task.rank": 4, "task.hidden_units": 16}
 OPEN |= {"task.training": "alternate", "task.map_share": 0.5, "task.maps": 4, "task.keep_maps": 3}
 OPEN |= {"task.p_norm": True, "task.nonlinear_units": True, "task.diversity": 0.1}
-OPEN |= {"optimizer.learning_rate": 0.05, "checkpoint.keep_every": 8, "checkpoint.every": 4}
+OPEN |= {"optimizer.name": "adamw", "optimizer.learning_rate": 0.05, "checkpoint.keep_every": 8}
 
 
 def config_of(preset, photos, changes):
@@ -118,7 +119,7 @@ def test_the_papers_protocol_freezes_each_half_and_keeps_no_mid_level(photos, tm
     np.testing.assert_equal(middle["head.pooling.maps"], quadrants)
     records = logged(tmp_path)
     assert [r["step"] for r in records if "eval/accuracy" in r] == [8, 10, 12]
-    assert [r["learning_rate"] for r in records] == pytest.approx([0.01] * 8 + [5e-5] * 4)
+    assert [r["learning_rate"] for r in records] == pytest.approx([0.02] * 8 + [5e-5] * 4)
     # Plain descent: no step moves the maps by more than the rate times its gradient.
     moved = np.linalg.norm(last["head.pooling.maps"] - quadrants)
     assert 0 < moved <= 5e-5 * sum(r["gradient_norm"] for r in records[8:]) + 1e-7
@@ -137,11 +138,11 @@ def test_the_open_ends_learn_in_their_own_phase(pooled):
     assert records[-1]["eval/accuracy"] > 0.9
 
 
-def test_a_run_killed_before_trimming_resumes_bit_for_bit(photos, pooled, tmp_path):
-    with when_logging(18, kill), pytest.raises(Killed):
-        train("base", photos, tmp_path, OPEN)
-    train("base", photos, tmp_path, OPEN)
-    assert_same_run(tmp_path, pooled)
+def test_a_run_stopped_before_trimming_resumes_bit_for_bit(photos, pooled, tmp_path):
+    run = shutil.copytree(pooled, tmp_path / "run", ignore=shutil.ignore_patterns("24"))
+    assert steps_of(run)[-1] == 16
+    train("base", photos, run, OPEN)
+    assert_same_run(run, pooled)
 
 
 def test_the_run_leaves_its_pictures(pooled):
@@ -182,13 +183,14 @@ def test_the_second_view_is_the_mirror_images_first(photos, pooled):
 
 def test_init_keeps_the_codebook_under_a_new_head(photos, pooled):
     changes = {"model.cell": 1, "task.jitter": 0, "task.hidden_units": 4, "steps": 2}
+    changes |= {"optimizer.name": "adamw", "optimizer.schedule": "constant", "task.dropout": 0}
     changes |= {"init": pooled, "seed": 1, "batch_size": 8, "data.eval": "", "data.holdout": 0}
     model = train("base", photos, None, changes).model
     np.testing.assert_equal(model.encoder.codewords[...], arrays_of(pooled)["encoder.codewords"])
     assert model.head.feature_mean[...].all()
     # Simultaneous training, whose two Adam steps are at the maps' own rate.
     moved = model.head.pooling.maps[...] - model.head.spec.first_pooling((8, 8)).maps[...]
-    assert np.abs(moved).max() == pytest.approx(1.5 * model.head.spec.map_rate, rel=0.05)
+    assert np.abs(moved).max() == pytest.approx(2 * model.head.spec.map_rate, rel=0.05)
 
 
 def test_several_labels_an_image_get_a_sigmoid_each():
