@@ -25,7 +25,12 @@ class Progress:
 
     def restart(self, step: int, flops: int) -> None:
         """Measure from here, leaving out compilation and evaluation. `flops` is for one image."""
-        self._step, self._flops, self._since, self._waited = step, flops, time.perf_counter(), 0.0
+        self._flops = flops
+        self._bar.unpause()
+        self._measure_from(step)
+
+    def _measure_from(self, step: int) -> None:
+        self._step, self._since, self._waited = step, time.perf_counter(), 0.0
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -49,7 +54,7 @@ class Progress:
         }
         if self._peak:
             figures["flops_utilisation"] = speed * self._flops / self._peak
-        self.restart(step, self._flops)
+        self._measure_from(step)
         return figures
 
     def _speed(self, step: int, seconds: float) -> float:
