@@ -4,7 +4,7 @@
     python benchmarks/public_photos.py time imagenette2-160/val --distilled=runs/tree
     python benchmarks/public_photos.py plot docs/images/public-photos.png
 
-The first two add to public_photos.json beside this file, and skip what it already holds.
+The first two add to public_photos.json beside this file. `accuracy` skips what that holds.
 """
 
 import argparse
@@ -19,13 +19,14 @@ from PIL import Image, ImageOps
 import hindsight_jax as hs
 
 RESULTS = pathlib.Path(__file__).with_suffix(".json")
-FULL, CROPPED, DISTILLED = "grid 16", "grid 16, centre crop", "21 splits, distilled"
+FULL, CROPPED = "grid 16", "grid 16, centre crop"
 LAYOUTS = {
     **{f"grid {side}": {"root_grid": side} for side in (16, 13, 11, 8)},
     **{f"{splits} splits": {"splits": splits} for splits in (10, 21, 35)},
     "16 splits, with parents": {"splits": 16, "parents": True},
     CROPPED: {},
 }
+DISTILLED = {f"{splits} splits, distilled": {"splits": splits} for splits in (15, 21)}
 SHOTS, EPISODES, BATCH = 5, 1000, 8
 TIMED_PHOTOS, ROUNDS = 16, 3
 
@@ -61,9 +62,9 @@ def few_shot_hits(embeddings: np.ndarray, each: int) -> np.ndarray:
 def open_models(args: argparse.Namespace, names: list[str]) -> dict[str, hs.LoadedModel]:
     return {
         name: hs.load(
-            args.distilled if name == DISTILLED else args.model,
+            args.distilled if name in DISTILLED else args.model,
             batch_size=BATCH,
-            **LAYOUTS.get(name, {}),
+            **(LAYOUTS | DISTILLED)[name],
         )
         for name in names
     }
@@ -75,10 +76,7 @@ def measure_accuracy(args: argparse.Namespace, names: list[str], results: dict) 
         embeddings = model.embed(map(centre_crop, photos) if name == CROPPED else photos)
         hits = few_shot_hits(embeddings, args.each)
         results[name] = {"nodes": model.spec.node_count, "accuracy": round(100 * hits.mean(), 2)}
-        # Of the difference from the full model, over the same photos.
         results[name]["hits"] = " ".join(f"{share:.2g}" for share in hits)
-        gaps = hits - np.array(results[FULL]["hits"].split(), float)
-        results[name]["standard_error"] = round(100 * gaps.std() / len(gaps) ** 0.5, 2)
         save(results)
 
 
@@ -106,11 +104,12 @@ def plot(out: pathlib.Path, results: dict) -> None:
     axes, full = figure.subplots(), results[FULL]
     target = [0, full["milliseconds"] / 2], full["accuracy"] - 1, 100
     axes.fill_between(*target, color="0.92", label="within a point, at twice the speed")
+    timed = [name for name, result in results.items() if "milliseconds" in result]
     lines = {
         "plain ViT": ([n for n in LAYOUTS if n.startswith("grid") and n != CROPPED], "o-", -13),
         "quadtree of leaves": ([n for n in LAYOUTS if n.endswith("splits")], "s-", 6),
         "quadtree with parents": ([n for n in LAYOUTS if n.endswith("parents")], "^", -13),
-        "quadtree of leaves, distilled": ([n for n in results if n == DISTILLED], "D", 6),
+        "quadtree of leaves, distilled": ([n for n in DISTILLED if n in timed], "D-", 6),
     }
     for label, (names, style, offset) in lines.items():
         points = [(results[name]["milliseconds"], results[name]["accuracy"]) for name in names]
@@ -139,13 +138,18 @@ def main() -> None:
     parser.add_argument("--each", type=int, default=30, help="photos of each class")
     args = parser.parse_args()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    names = [*LAYOUTS, *([DISTILLED] if args.distilled else [])]
+    names = [*LAYOUTS, *(DISTILLED if args.distilled else [])]
     if args.job == "plot":
         plot(args.path, results)
     else:
         (measure_accuracy if args.job == "accuracy" else measure_time)(args, names, results)
     for name, result in results.items():
-        print(name, {key: value for key, value in result.items() if key != "hits"})
+        # Of the difference from the full model, over the same photos.
+        gaps = np.subtract(*(np.array(x["hits"].split(), float) for x in (result, results[FULL])))
+        figures = (f"{key} {value}" for key, value in result.items() if key != "hits")
+        print(
+            name, *figures, f"standard error {100 * gaps.std() / len(gaps) ** 0.5:.2f}", sep=" | "
+        )
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from hindsight_jax.data.augment import distort, mix, to_canvas
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.data.splits import Splits
 from hindsight_jax.errors import UserError, require, require_at_least
+from hindsight_jax.models.boxes import intersection
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.model import Model
 from hindsight_jax.models.readouts import read_out
@@ -131,24 +132,18 @@ class Distillation(Task):
 
 
 def features_within(boxes: jax.Array, graph: Graph) -> jax.Array:
-    """(B, P, d): for each of the (B, P, 4) boxes, the graph's leaves summed by their overlap."""
+    """(B, P, d): for each of the (B, P, 4) boxes, the graph's leaves averaged by overlap."""
     theirs = graph.patches
     is_parent = jnp.any(theirs.parent[:, None] == jnp.arange(theirs.parent.shape[1])[:, None], -1)
-    ours, others = boxes[:, :, None], theirs.boxes[:, None]
-    sides = jnp.minimum(ours[..., 2:], others[..., 2:]) - jnp.maximum(
-        ours[..., :2], others[..., :2]
-    )
-    overlaps = jnp.maximum(sides, 0).prod(-1) * (theirs.valid & ~is_parent)[:, None]
+    overlaps = intersection(boxes[:, :, None], theirs.boxes[:, None])
+    overlaps *= (theirs.valid & ~is_parent)[:, None]
     overlaps /= jnp.maximum(overlaps.sum(-1, keepdims=True), 1e-20)
     return overlaps @ graph.nodes.astype(jnp.float32)
 
 
 def _views(batch: Batch, augment: Augmentation) -> jax.Array:
     """Augmented, from 0 to 255, at the size that the host sent. Both models' canvases are of it."""
-    images = batch["image"]
-    if not (augment.randaugment_ops or augment.mixup or augment.cutmix):
-        return images
-    views = to_canvas(images, images.shape[1])
+    views = to_canvas(batch["image"], batch["image"].shape[1])
     views = jax.vmap(lambda key, x: distort(key, x, augment))(example_keys(batch, 0), views)
     no_labels = jnp.zeros((len(views), 1))
     return 255 * mix(example_keys(batch, 1), views, no_labels, batch["valid"], augment)[0]

@@ -75,7 +75,8 @@ def test_additions_start_at_no_effect_and_the_run_outlives_its_init(photos, vit,
 
 def test_masked_pretraining_goes_on_from_public_weights(photos, vit):
     decoder = {"task.decoder_width": 16, "task.decoder_heads": 2, "optimizer.name": "adamw"}
-    config, mesh = settings("pretrain", photos, vit, **decoder)
+    one_view = {"task.wholes": 0, "task.parts": 0, "task.histograms": 0}
+    config, mesh = settings("pretrain", photos, vit, **decoder, **one_view)
     trained = fit(config, None, mesh)
     weights = jax.device_get(weights_of(trained.model))
     assert_gently_trained(weights, vit, config.optimizer.public_rate, config.steps)
