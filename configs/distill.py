@@ -6,7 +6,9 @@
 The student is the preset, from scratch. To adapt the teacher itself to a small quadtree, add
 --config.init=facebook/dinov2-small --config.model.splits=21.
 
-`tiny` augments nothing, so the teacher sees each image once. RESULT
+`tiny` augments nothing, so the teacher sees each image once. 200 steps on 2,000 CIFAR-10 images,
+with the teacher at 98 pixels, take 107 s on one CPU core, and a linear probe then reaches 50.7%
+(docs/public-weights.md).
 The others crop and flip, so the teacher runs at every step. Not measured.
 """
 

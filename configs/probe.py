@@ -6,7 +6,8 @@
 `init` is public weights, a run or an export. Without it this probes the preset's random weights,
 which is the baseline.
 
-`tiny`, `small` and `paper` augment nothing, so each image is encoded once. RESULT
+`tiny`, `small` and `paper` augment nothing, so each image is encoded once. With DINOv2-small,
+`tiny` reaches 97.6% on 1,500 flower photos in 3 min 43 s on two CPU cores (docs/public-weights.md).
 `small` and `paper`: not measured.
 
 `base` and `large` are for ImageNet-1k, with the length and the augmentation of MAE's linear probe:
