@@ -1,7 +1,6 @@
 """What a detector, a captioner or a model of questions found in one image, ready to draw."""
 
 import dataclasses
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -25,13 +24,13 @@ class Findings:
     @classmethod
     def from_predictions(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
         """From what `predict` gives for one image."""
-        marks, lines = [], []
+        marks, lines, order = [], [], dict[str, int]()
         for row in rows:
             for number, found in enumerate(row.get("objects", ()), 1):
                 sides = (row["width"], row["height"]) * 2
                 box = tuple(edge / side for edge, side in zip(found["box"], sides, strict=True))
                 label = f"{found['label']} #{number}" if "relations" in row else found["label"]
-                colour = _COLOURS[zlib.crc32(found["label"].encode()) % len(_COLOURS)]
+                colour = _COLOURS[order.setdefault(found["label"], len(order)) % len(_COLOURS)]
                 marks.append(Mark(label, found["score"], box, colour))
             for relation in row.get("relations", ()):
                 first, second = (marks[relation[role]].label for role in ("subject", "object"))

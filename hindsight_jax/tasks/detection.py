@@ -1,6 +1,7 @@
 """Detection: the nodes of a fitting level give boxes and classes, and repeats are suppressed."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -123,9 +124,8 @@ class Detection(BoxTask):
     def infer(self, head: NodeDetector, graph: Graph, batch: Batch) -> Arrays:
         found = best_of(head(graph), _CANDIDATES * self.detections)
         count = min(self.detections, found["scores"].shape[1])
-        kept, scores = jax.vmap(lambda *one: suppress(*one, self.most_overlap, count))(
-            found["boxes"], found["scores"], found["classes"]
-        )
+        each = functools.partial(suppress, most_overlap=self.most_overlap, count=count)
+        kept, scores = jax.vmap(each)(found["boxes"], found["scores"], found["classes"])
         return {name: take(values, kept) for name, values in found.items()} | {"scores": scores}
 
 
