@@ -1,10 +1,15 @@
 """The contrastive loss between two views. Examples meet only within fixed groups."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from hindsight_jax.models.boxes import iou
+
+_LEAST_OVERLAP = 0.25  # intersection over union
 _TEMPERATURE = 0.2
 _WIDTH = 128
 
@@ -18,6 +23,20 @@ class Projector(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.output(jax.nn.relu(self.hidden(x))).astype(jnp.float32)
+
+
+class Pairs(NamedTuple):
+    first: jax.Array  # (M,): a node of the first view
+    second: jax.Array  # (M,): the node of the second that overlaps it best, at whatever level
+    valid: jax.Array  # (M,)
+
+
+def match_nodes(key: jax.Array, boxes: jax.Array, seen: jax.Array, count: int) -> Pairs:
+    """`count` random pairs, from both views' (2, P, 4) boxes in the image and (2, P) seen nodes."""
+    overlap = jnp.where(seen[0][:, None] & seen[1], iou(boxes[0][:, None], boxes[1]), 0)
+    matched = overlap.max(1) >= _LEAST_OVERLAP
+    chosen = jnp.argsort(jnp.where(matched, jax.random.uniform(key, matched.shape), 2))[:count]
+    return Pairs(chosen, overlap.argmax(1)[chosen], matched[chosen])
 
 
 def group_size(batch_size: int, most: int) -> int:

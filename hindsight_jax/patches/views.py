@@ -1,6 +1,4 @@
-"""Random views of an image on the device, and the nodes of two views that show one region."""
-
-from typing import NamedTuple
+"""Random views of an image on the device."""
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +6,6 @@ import numpy as np
 
 _MOST_STRETCH = 4 / 3
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
-_LEAST_OVERLAP = 0.25  # intersection over union
-
-
-class Pairs(NamedTuple):
-    first: jax.Array  # (M,): a node of the first view
-    second: jax.Array  # (M,): the node of the second that overlaps it best, at whatever level
-    valid: jax.Array  # (M,)
 
 
 def draw_region(key: jax.Array, least_area: float, flip: bool) -> jax.Array:
@@ -60,15 +51,3 @@ def boxes_in_image(boxes: jax.Array, region: jax.Array) -> jax.Array:
     """(P, 4) fractions of a view, as fractions of the image that it was cut from."""
     corners = region[:2] + boxes.reshape(-1, 2, 2) * (region[2:] - region[:2])
     return jnp.concatenate([corners.min(1), corners.max(1)], axis=-1)
-
-
-def match_nodes(key: jax.Array, boxes: jax.Array, seen: jax.Array, count: int) -> Pairs:
-    """`count` random pairs, from both views' (2, P, 4) boxes in the image and (2, P) seen nodes."""
-    first, second = boxes[0][:, None], boxes[1]
-    sides = jnp.minimum(first, second)[..., 2:] - jnp.maximum(first, second)[..., :2]
-    common, areas = jnp.maximum(sides, 0).prod(-1), (boxes[..., 2:] - boxes[..., :2]).prod(-1)
-    overlap = common / (areas[0][:, None] + areas[1] - common)
-    overlap = jnp.where(seen[0][:, None] & seen[1], overlap, 0)
-    matched = overlap.max(1) >= _LEAST_OVERLAP
-    chosen = jnp.argsort(jnp.where(matched, jax.random.uniform(key, matched.shape), 2))[:count]
-    return Pairs(chosen, overlap.argmax(1)[chosen], matched[chosen])

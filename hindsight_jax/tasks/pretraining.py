@@ -12,7 +12,7 @@ from flax import nnx
 from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.errors import require, require_at_least
-from hindsight_jax.models.contrast import Projector, contrast, group_size
+from hindsight_jax.models.contrast import Projector, contrast, group_size, match_nodes
 from hindsight_jax.models.encoder import Blanks, Encoder, Graph
 from hindsight_jax.models.flops import decoder_flops, encoder_flops
 from hindsight_jax.models.model import Model
@@ -21,7 +21,7 @@ from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.histograms import gradient_histograms, histogram_width
 from hindsight_jax.patches.masks import FILL, Masking, Targets, drop_blanks
 from hindsight_jax.patches.painting import paint
-from hindsight_jax.patches.views import boxes_in_image, crop, draw_region, match_nodes, recolour
+from hindsight_jax.patches.views import boxes_in_image, crop, draw_region, recolour
 from hindsight_jax.tasks.scoring import NeighbourScorer, Scorer
 from hindsight_jax.tasks.task import Batch, Labels, Task, Term, example_keys
 

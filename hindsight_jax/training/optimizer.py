@@ -88,7 +88,7 @@ def learning_rates(config: OptimizerConfig, batch_size: int, steps: int) -> np.n
     later = {
         "cosine": (1 + np.cos(np.pi * done)) / 2,
         "linear": np.minimum(1, (1 - done) / _LINEAR_DECAY),
-        "constant": 1.0,
+        "constant": np.ones(steps),
     }[config.schedule]
     return (peak * np.where(step < warmup, step / warmup, later)).astype(np.float32)
 

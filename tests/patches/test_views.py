@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from hindsight_jax.models.contrast import match_nodes
 from hindsight_jax.patches.cutting import cut
 from hindsight_jax.patches.histograms import gradient_histograms
 from hindsight_jax.patches.layout import Layout
 from hindsight_jax.patches.masks import Masking, drop_blanks
-from hindsight_jax.patches.views import boxes_in_image, crop, draw_region, match_nodes, recolour
+from hindsight_jax.patches.views import boxes_in_image, crop, draw_region, recolour
 
 KEYS = jax.random.split(jax.random.key(0), 200)
 IMAGE = np.random.default_rng(0).random((16, 16, 3), np.float32)
