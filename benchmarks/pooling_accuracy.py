@@ -34,7 +34,7 @@ from hindsight_jax.training.feed import Feed
 
 TRIALS = 5
 SMALL = {"model.codewords": 200, "task.maps": 4, "task.rank": 64, "task.hidden_units": 128}
-SMALL |= {"epochs": 4, "batch_size": 512}
+SMALL |= {"model.both_signs": False, "task.map_rate": 0.04, "epochs": 4, "batch_size": 512}
 OPEN_ENDS: dict[str, dict[str, Any]] = {
     "simultaneous": {},
     "fixed": {"task.training": "fixed"},

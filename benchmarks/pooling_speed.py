@@ -20,7 +20,7 @@ from sklearn.cluster import KMeans
 
 import hindsight_jax as hs
 from hindsight_jax.data.sources import open_source
-from hindsight_jax.models.codebook import Codebook
+from hindsight_jax.models.codebook import Codebook, code_points
 from hindsight_jax.models.codebook_spec import CODEBOOK_PRESETS, CodebookSpec
 from hindsight_jax.models.pooling import WeightedPooling, region_maps
 from hindsight_jax.models.threads import on_every_core
@@ -64,11 +64,11 @@ def peer_pooled(
     points[:, -2] = np.einsum("ij,ij->i", whitened, whitened)
     codes = points @ codewords
     np.sqrt(np.abs(codes, out=codes), out=codes)
-    means = codes @ np.full(spec.codewords, 1 / spec.codewords, np.float32)
+    means = codes @ np.full(spec.code_width, 1 / spec.code_width, np.float32)
     np.subtract(means[:, None], codes, out=codes)
     if spec.cell > 1:
-        codes = codes.reshape(-1, spec.cell, columns * spec.cell * spec.codewords).max(1)
-        codes = codes.reshape(-1, spec.cell, spec.codewords).max(1)
+        codes = codes.reshape(-1, spec.cell, columns * spec.cell * spec.code_width).max(1)
+        codes = codes.reshape(-1, spec.cell, spec.code_width).max(1)
     np.maximum(codes, 0, out=codes)
     return maps @ codes.reshape(len(images), rows * columns, -1)
 
@@ -102,7 +102,7 @@ def compare(preset: str, images: np.ndarray, share: float) -> dict[str, Any]:
     front = (
         np.asarray(codebook.patch_mean[...]),
         np.asarray(codebook.whitening[...]),
-        extended(np.asarray(codebook.codewords[...])),
+        extended(code_points(spec, np.asarray(codebook.codewords[...]))),
     )
 
     def peer(images: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def get_config(preset: str = "base") -> ConfigDict:
     config.update(steps=650, batch_size=768, log_every=20)
     config.task.update(maps=16, softmax_maps=True, square_root=True, jitter=0.1)
     config.task.update(rank=112, hidden_units=512, activation="relu", dropout=0.1)
-    config.task.update(loss="cross_entropy", training="simultaneous", map_rate=0.04)
+    config.task.update(loss="cross_entropy", training="simultaneous", map_rate=0.008)
     config.augment.label_smoothing = 0.1
     config.optimizer.update(name="muon", learning_rate=0.015, schedule="linear")
     config.optimizer.update(weight_decay=0.2, b2=0.99, clip_norm=0.0)

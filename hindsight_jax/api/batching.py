@@ -24,7 +24,7 @@ _BUCKETS = (1, 4, 16, 64, 256)  # images on each device
 def easy_batch(spec: EncoderSpec | CodebookSpec, platform: str) -> int:
     """The largest bucket whose activations one device holds with ease."""
     if isinstance(spec, CodebookSpec):  # a CPU holds the codes of one image at a time
-        per_node = spec.codewords * (1 if platform == "cpu" else spec.cell**2)
+        per_node = spec.code_width * (1 if platform == "cpu" else spec.cell**2)
     else:
         per_node = spec.patch_size**2 * spec.channels * spec.extractors
         per_node += spec.heads * spec.node_count + spec.ffn_width

@@ -129,7 +129,7 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
         return probabilities / probabilities.sum(1, keepdims=True)
 
     def transform(self, X: Any) -> np.ndarray:
-        """(n, maps * codewords): the pooled codes, map by map."""
+        """The pooled codes, map by map. A map has two for each codeword, one of each sign."""
         check_is_fitted(self)
         return self.model_.embed(image_list(X))
 

@@ -26,7 +26,8 @@ from hindsight_jax.models.whitening import (
 # Points by their coordinates in each of `_bases`.
 Parts = list[jax.Array]
 _DISTANCES_A_BLOCK = 2**18  # what a CPU's cache holds
-_MOST_SHARES = 16  # of the patches, for threads; fixed, so that any machine sums in one order
+# Threads take shares of the patches. These are fixed, so that any machine sums in one order.
+_BLOCKS_A_SHARE, _MOST_SHARES = 16, 16
 
 
 class Codebook(nnx.Module):
@@ -37,7 +38,7 @@ class Codebook(nnx.Module):
         self.patch_mean = nnx.Variable(jnp.zeros(spec.patch_values))
         self.whitening = nnx.Variable(jnp.zeros((spec.patch_values,) * 2))
         self.codewords = nnx.Variable(jnp.zeros((spec.codewords, spec.patch_values)))
-        self.unit = nnx.Variable(jnp.ones(spec.codewords))  # a code is at most 255 of these
+        self.unit = nnx.Variable(jnp.ones(spec.code_width))  # a code is at most 255 of these
 
     @property
     def is_learned(self) -> bool:
@@ -54,11 +55,12 @@ class Codebook(nnx.Module):
         codewords = _kmeans(spec, normalised, mean, matrix)
         self.codewords.set_value(jnp.asarray(codewords))
         # By the triangle inequality, no code is above its codeword's mean distance to the others.
-        ceilings = distance.cdist(codewords, codewords).mean(1)
+        points = code_points(spec, codewords)
+        ceilings = distance.cdist(points, points).mean(1)
         self.unit.set_value(jnp.asarray((ceilings + 0.02) / 255, jnp.float32))
 
     def __call__(self, images: jax.Array, then: Callable[[jax.Array], Any] = lambda x: x) -> Any:
-        """`then` of each uint8 square's (cells, codewords) codes, which may then be forgotten."""
+        """`then` of each uint8 square's (cells, code_width) codes, which may then be forgotten."""
         spec = self.spec
         matrices = [exact_dot(self.whitening[...], basis) for basis in _bases(spec)]
         learned = self.codewords[: _learned_count(spec)]
@@ -70,8 +72,9 @@ class Codebook(nnx.Module):
             centred = normalise_contrast(patches, spec.contrast_epsilon) - self.patch_mean[...]
             points = [exact_dot(centred, matrix) for matrix in matrices]
             lengths = _squared_lengths(points)[:, None]
-            distances = [jnp.sqrt(jnp.maximum(lengths + x, 0)) for x in _excess(points, codewords)]
-            mean = sum(x.sum(-1, keepdims=True) for x in distances) / spec.codewords
+            excess = _excess(points, codewords, spec.both_signs)
+            distances = [jnp.sqrt(jnp.maximum(lengths + x, 0)) for x in excess]
+            mean = sum(x.sum(-1, keepdims=True) for x in distances) / spec.code_width
             cells = [_pool_cells(spec, jnp.maximum(mean - x, 0)) for x in distances]
             return then(jnp.concatenate(cells, -1))
 
@@ -82,10 +85,18 @@ class Codebook(nnx.Module):
         return jax.vmap(encode)(pixels)
 
     def mirror(self, codes: jax.Array) -> jax.Array:
-        """From (..., cells, codewords) codes, those of the mirror image."""
+        """From (..., cells, code_width) codes, those of the mirror image."""
         assert self.spec.mirrored
         pairs = codes.reshape(*codes.shape[:-2], *self.spec.grid, 2, -1)
         return jnp.flip(pairs, (-3, -2)).reshape(codes.shape)
+
+
+def code_points(spec: CodebookSpec, codewords: np.ndarray) -> np.ndarray:
+    """What each value of a code measures: the codewords and, with both signs, their negatives."""
+    halves = np.split(codewords, 1 + spec.mirrored)
+    return np.concatenate(
+        [sign * half for half in halves for sign in (1, -1)[: 1 + spec.both_signs]]
+    )
 
 
 def working_pixels(spec: CodebookSpec, images: jax.Array) -> jax.Array:
@@ -143,11 +154,12 @@ def _squared_lengths(parts: Parts) -> jax.Array:
     return functools.reduce(jnp.add, (jnp.square(part).sum(-1) for part in parts))
 
 
-def _excess(points: Parts, codewords: Parts) -> list[jax.Array]:
-    """Squared distances less the point's squared length: to the codewords, and to their mirrors."""
+def _excess(points: Parts, codewords: Parts, both_signs: bool = False) -> list[jax.Array]:
+    """Squared distances less the point's squared length, in the order of `code_points`."""
     even, *odd = (exact_dot(x, -2 * c.T) for x, c in zip(points, codewords, strict=True))
-    even += _squared_lengths(codewords)
-    return [even + odd[0], even - odd[0]] if odd else [even]
+    products = [even + odd[0], even - odd[0]] if odd else [even]
+    lengths = _squared_lengths(codewords)
+    return [lengths + sign * x for x in products for sign in (1, -1)[: 1 + both_signs]]
 
 
 def _kmeans(
@@ -180,7 +192,7 @@ def _shares(
 ) -> list[Parts]:
     """The whitened patches in blocks. Fewer than one patch a block is left over."""
     blocks = math.ceil(len(normalised) * spec.codewords / _DISTANCES_A_BLOCK)
-    shares = min(blocks, _MOST_SHARES)
+    shares = min(math.ceil(blocks / _BLOCKS_A_SHARE), _MOST_SHARES)
     blocks = shares * math.ceil(blocks / shares)
     usable = normalised[: len(normalised) // blocks * blocks] - mean
     by_share = usable.reshape(shares, blocks // shares, -1, spec.patch_values)

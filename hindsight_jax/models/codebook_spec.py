@@ -24,6 +24,7 @@ class CodebookSpec:
     sample_patches: int = 400_000
     kmeans_rounds: int = 50
     mirrored: bool = False
+    both_signs: bool = False
     cell: int = 1
     cell_pooling: str = "max"
 
@@ -37,14 +38,14 @@ class CodebookSpec:
             min(self.contrast_epsilon, self.whitening_epsilon) > 0,
             "model.contrast_epsilon and model.whitening_epsilon must be above 0",
         )
-        require(self.codewords <= 16_384, f"model.codewords is at most 16,384: {self.codewords}")
+        require(self.codewords <= 8192, f"model.codewords is at most 8,192: {self.codewords}")
         require(self.patch_size <= 32, f"model.patch_size is at most 32, not {self.patch_size}")
         require(
             not self.mirrored or self.codewords % 2 == 0,
             f"a mirrored codebook holds pairs, so codewords ({self.codewords}) must be even",
         )
         require(
-            math.prod(self.positions) * max(self.codewords, self.patch_values) <= MOST_CODES,
+            math.prod(self.positions) * max(self.code_width, self.patch_values) <= MOST_CODES,
             f"{self.codewords:,} codewords on {self.image_height} x {self.image_width} pixels are "
             f"over the limit of {MOST_CODES:,} codes an image: lower one, or raise model.stride",
         )
@@ -58,6 +59,11 @@ class CodebookSpec:
     def canvas(self) -> int:
         """The side of the square that the loader sends."""
         return max(self.image_height, self.image_width)
+
+    @property
+    def code_width(self) -> int:
+        """Of one patch's code."""
+        return self.codewords * (1 + self.both_signs)
 
     @property
     def patch_values(self) -> int:
@@ -80,8 +86,9 @@ class CodebookSpec:
         return math.prod(self.grid)
 
 
+_RECIPE = {"patch_size": 5, "mirrored": True, "cell": 4, "kmeans_rounds": 20}
 CODEBOOK_PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
-    "base": {"patch_size": 5, "mirrored": True, "cell": 4, "kmeans_rounds": 20},
+    "base": _RECIPE | {"both_signs": True},
+    "large": _RECIPE | {"codewords": 1600},
 }
-CODEBOOK_PRESETS["large"] = CODEBOOK_PRESETS["base"] | {"codewords": 1600}

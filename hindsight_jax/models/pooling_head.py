@@ -61,7 +61,7 @@ class PoolingHead(nnx.Module):
     def __init__(
         self, spec: HeadSpec, front: CodebookSpec, classes: int, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
-        self.spec, self.classes, shape = spec, classes, (spec.maps, front.codewords)
+        self.spec, self.classes, shape = spec, classes, (spec.maps, front.code_width)
         self.pooling = spec.first_pooling(front.grid)
         self.feature_mean = nnx.Variable(jnp.zeros(shape))
         self.feature_scale = nnx.Variable(jnp.ones(shape))
@@ -71,16 +71,16 @@ class PoolingHead(nnx.Module):
         draw = nnx.initializers.variance_scaling(1, "fan_in", "normal")
         linear = functools.partial(nnx.Linear, kernel_init=draw, dtype=dtype, rngs=rngs)
         # Linear and the same for every map: with the first hidden layer, one factorised matrix.
-        low_rank = 0 < spec.rank < front.codewords
-        self.projection = linear(front.codewords, spec.rank, use_bias=False) if low_rank else None
-        inputs = spec.maps * (spec.rank if low_rank else front.codewords)
+        low_rank = 0 < spec.rank < front.code_width
+        self.projection = linear(front.code_width, spec.rank, use_bias=False) if low_rank else None
+        inputs = spec.maps * (spec.rank if low_rank else front.code_width)
         widths = inputs, *[spec.hidden_units] * spec.hidden_layers
         self.hidden = nnx.List(linear(*sizes) for sizes in itertools.pairwise(widths))
         small = nnx.initializers.variance_scaling(0.01, "fan_in", "normal")
         self.logits = linear(spec.hidden_units, classes * (1 + front.mirrored), kernel_init=small)
 
     def features(self, pooled: jax.Array) -> jax.Array:
-        """Of (..., maps, codewords), before they are standardised."""
+        """Of (..., maps, code_width), before they are standardised."""
         return jnp.sqrt(jax.nn.relu(pooled) + _ROOT_OFFSET) if self.spec.square_root else pooled
 
     def inputs(self, pooled: jax.Array) -> jax.Array:
@@ -128,7 +128,7 @@ class PoolingModel(nnx.Module):
         self.encoder, self.head, self.multilabel = encoder, head, multilabel
 
     def views(self, images: jax.Array) -> jax.Array:
-        """(B, views, maps, codewords): each image pooled and, if the codebook can, its mirror."""
+        """(B, views, maps, code_width): each image pooled and, if the codebook can, its mirror."""
         return self.encoder(images, self.views_of_codes)
 
     def views_of_codes(self, codes: jax.Array) -> jax.Array:

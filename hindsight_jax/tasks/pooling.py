@@ -112,7 +112,7 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
         return 2 * math.prod(spec.positions) * spec.patch_values * columns
 
     def embedding_width(self, spec: CodebookSpec) -> int:
-        return (self.keep_maps or self.maps) * spec.codewords
+        return (self.keep_maps or self.maps) * spec.code_width
 
     def phases(self, steps: int) -> list[Phase]:
         cells = self.cache == "cells"

@@ -44,7 +44,7 @@ def test_it_tells_mirror_images_apart_on_oblong_gray_images(search):
     assert classifier.classes_.tolist() == ["left", "right"]
     np.testing.assert_equal(classifier.predict(images), labels)
     np.testing.assert_allclose(classifier.predict_proba(images).sum(1), 1)
-    assert classifier.transform(images).shape == (10, 2 * 8)
+    assert classifier.transform(images).shape == (10, 2 * 16)
     assert classifier.score(images, ["left"] * 10, sample_weight=[3, 1] * 5) == 0.75
 
 

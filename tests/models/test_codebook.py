@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -97,6 +99,18 @@ def test_cells_take_the_largest_code_and_mirror_exactly(paired):
     np.testing.assert_allclose(
         paired.mirror(cells.reshape(16, 8)), turned.reshape(16, 8), atol=1e-4
     )
+
+
+def test_both_signs_code_against_the_negatives_too(paired):
+    signed = Codebook(dataclasses.replace(paired.spec, both_signs=True))
+    doubled = Codebook(dataclasses.replace(paired.spec, codewords=16))
+    own, mirrors = np.split(np.asarray(paired.codewords[...]), 2)
+    doubled.codewords.set_value(np.vstack([own, -own, mirrors, -mirrors]))
+    signed.codewords = paired.codewords
+    for codebook in (signed, doubled):
+        codebook.patch_mean, codebook.whitening = paired.patch_mean, paired.whitening
+    expected = plain_codes(doubled, IMAGES[0]).reshape(4, 2, 4, 2, 16).max((1, 3))
+    np.testing.assert_allclose(encode(signed, IMAGES)[0], expected.reshape(16, 16), atol=1e-4)
 
 
 def test_a_stride_and_mean_cells_that_overhang(plain):

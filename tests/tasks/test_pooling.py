@@ -166,7 +166,7 @@ def test_the_commands_work_on_a_run_and_its_export(photos, pooled, tmp_path, cap
     assert output("predict", tmp_path / "export", photo)["label"] == "red"
     output("embed", pooled, photo, f"--out={tmp_path / 'e.npz'}")
     embeddings = np.load(tmp_path / "e.npz")["embeddings"]
-    assert embeddings.shape == (1, 3 * 8)
+    assert embeddings.shape == (1, 3 * 16)
     function = jax.export.deserialize(bytearray((tmp_path / "export/model.jax").read_bytes()))
     alone = function.call(*hs.load(pooled).prepare([photo]))["embeddings"]
     np.testing.assert_allclose(alone, embeddings, atol=1e-5)
