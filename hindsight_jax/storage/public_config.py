@@ -10,7 +10,7 @@ from hindsight_jax.storage.description import NO_TASK, Description, plain
 from hindsight_jax.storage.public_files import CONFIG, PREPROCESSOR, PublicFiles
 
 # What `transformers` takes for a field that a config leaves out.
-_SHARED = {
+_SHARED: dict[str, Any] = {
     "hidden_size": 768,
     "num_hidden_layers": 12,
     "num_attention_heads": 12,
@@ -19,7 +19,7 @@ _SHARED = {
     "num_channels": 3,
     "qkv_bias": True,
 }
-_FAMILIES = {
+_FAMILIES: dict[str, dict[str, Any]] = {
     "dinov2": {"patch_size": 14, "layer_norm_eps": 1e-6, "mlp_ratio": 4, "use_swiglu_ffn": False},
     "vit": {"patch_size": 16, "layer_norm_eps": 1e-12, "intermediate_size": 3072},
 }

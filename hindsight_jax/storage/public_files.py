@@ -49,7 +49,7 @@ class PublicFiles:
                 "are never loaded: save them again as safetensors",
             )
             files = sorted(set(self.json(INDEX).get("weight_map", {}).values()))
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for file in files:
             require(pathlib.Path(file).name == file, f"{INDEX} of {self.name} points to {file}")
             try:
