@@ -1,4 +1,11 @@
-"""X"""
+"""Captions: a text decoder over the graph.
+
+    hindsight train --config=caption:tiny --workdir=runs/caption
+
+As it stands, `tiny` reaches 94% of captions right in every fact on synthetic scenes in 4.0 minutes
+of CPU time, on one core of an AMD EPYC (docs/tasks.md). For your own data, add --config.init and
+--config.data.train=captions.csv. The other presets: not measured.
+"""
 
 from ml_collections import ConfigDict
 

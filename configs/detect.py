@@ -1,4 +1,11 @@
-"""X"""
+"""Object detection: nodes give boxes relative to their patches, and repeats are suppressed.
+
+    hindsight train --config=detect:tiny --workdir=runs/detect
+
+As it stands, `tiny` reaches AP50 0.98 on synthetic scenes in 1.6 minutes of CPU time, on one core
+of an AMD EPYC (docs/tasks.md). For your own data, add --config.init and
+--config.data.train=photos/data.yaml. The other presets: not measured.
+"""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,11 @@
-"""X"""
+"""Scene graphs: set detection, and a predicate for pairs of objects.
+
+    hindsight train --config=scene_graph:tiny --workdir=runs/scene_graph
+
+As it stands, `tiny` reaches recall@20 0.88 on synthetic scenes in 2.4 minutes of CPU time, on one
+core of an AMD EPYC (docs/tasks.md). For your own data, add --config.init and
+--config.data.train=genome/scene_graphs.json. The other presets: not measured.
+"""
 
 from ml_collections import ConfigDict
 

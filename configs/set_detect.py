@@ -1,4 +1,11 @@
-"""X"""
+"""Set detection: learned queries, matched to the objects one to one.
+
+    hindsight train --config=set_detect:tiny --workdir=runs/set_detect
+
+As it stands, `tiny` reaches AP50 0.98 on synthetic scenes in 2.2 minutes of CPU time, on one core
+of an AMD EPYC (docs/tasks.md). For your own data, add --config.init and
+--config.data.train=annotations/instances_train2017.json. The other presets: not measured.
+"""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,11 @@
-"""X"""
+"""Visual question answering, over a vocabulary of answers.
+
+    hindsight train --config=vqa:tiny --workdir=runs/vqa
+
+As it stands, `tiny` reaches an accuracy of 98% on synthetic scenes in 8.0 minutes of CPU time, on
+one core of an AMD EPYC (docs/tasks.md). For your own data, add --config.init and
+--config.data.train=questions.jsonl. The other presets: not measured.
+"""
 
 from ml_collections import ConfigDict
 
