@@ -19,7 +19,7 @@ from hindsight_jax.training.config_files import default_config
 
 def get_config(preset: str = "tiny") -> ConfigDict:
     config = default_config("distill", preset)
-    config.optimizer.public_rate = 2e-5
+    config.optimizer.update(public_rate=2e-5, additions_rate=6e-4)
 
     if preset == "tiny":
         config.update(steps=600, batch_size=64)

@@ -4,7 +4,7 @@
         --config.data.train=photos/train --config.data.eval=photos/val
 
 With `init`, the architecture is the checkpoint's and the preset chooses only this recipe.
-`tiny`: RESULT
+`tiny` at this length: not measured. cifar10.py has it at others.
 `base` and `large` are for ImageNet-1k, on MAE's schedules for ViT-B and ViT-L, without its
 stochastic depth. Not measured; nor are `small` and `paper`.
 """

@@ -2,7 +2,7 @@
 
     hindsight train --config=pretrain:tiny --workdir=runs/pre --config.data.train=photos/train
 
-`tiny`: see cifar10.py and docs/results.md for what it takes and gives.
+`tiny` at this length: not measured. cifar10.py has it for 13 minutes of one CPU core.
 `base` and `large` are for ImageNet-1k on many accelerators, on MAE's schedule for ViT-B and ViT-L:
 800 views of each image, 4,096 a step, with 5% of the steps to warm up. Not measured; nor are
 `small` and `paper`.
@@ -16,7 +16,8 @@ from hindsight_jax.training.config_files import default_config
 def get_config(preset: str = "tiny") -> ConfigDict:
     config = default_config("pretrain", preset)
     config.augment.flip = True
-    config.optimizer.public_rate = 1e-6  # a pixel loss wears good features away
+    # These losses wear a public ViT's features away, so only what is added to it learns.
+    config.optimizer.update(public_rate=0.0, additions_rate=3e-5)
 
     if preset == "paper":
         config.update(epochs=400, batch_size=256, eval_every=5000)

@@ -45,7 +45,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="D",
         help="a quadtree of 1 + 4D nodes, or none for static grids",
     )
-    group.add_argument("--score", help="the split score: detail, deviation, summed or file.py:name")
+    group.add_argument("--score", help="detail, deviation, summed, peak, or your own file.py:name")
     group.add_argument("--task", metavar="FILE.py:CLASS", help="a task of your own, for its head")
     group.add_argument(
         "--dtype",

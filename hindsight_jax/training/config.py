@@ -24,12 +24,13 @@ class OptimizerConfig:
     layer_decay: float = 1.0
     average: float = 0.0
     public_rate: float = 1e-5
+    additions_rate: float = 3e-4
 
     def __post_init__(self) -> None:
         require_choice("optimizer.name", self.name, ("adamw", "lamb", "muon", "sgd"))
         require_choice("optimizer.schedule", self.schedule, ("cosine", "linear", "constant"))
         require_choice("optimizer.scaling", self.scaling, ("none", "linear", "sqrt"))
-        require_at_least(0, self, "optimizer", "learning_rate", "public_rate")
+        require_at_least(0, self, "optimizer", "learning_rate", "public_rate", "additions_rate")
         require_at_least(0, self, "optimizer", "weight_decay", "clip_norm")
         require_at_least(1, self, "optimizer", "reference_batch")
         for field in ("warmup", "b1", "b2", "average"):

@@ -10,7 +10,6 @@ from hindsight_jax.models.encoder import is_addition
 from hindsight_jax.training.config import OptimizerConfig
 
 _LINEAR_DECAY = 0.75  # the last share of the steps after the warm-up; the peak holds until then
-_ADDITIONS_PACE = 30  # they start behind gates at zero, so they can learn faster without harm
 
 
 def build_optimizer(
@@ -68,8 +67,9 @@ def _share_of_rate(config: OptimizerConfig, name: str, depth: int, public: bool)
     decay = config.layer_decay ** _layers_above(name, depth)
     if not (public and name.startswith("encoder.") and config.learning_rate):
         return decay
-    share = config.public_rate / config.learning_rate
-    return min(1, _ADDITIONS_PACE * share) if is_addition(name) else min(1, share) * decay
+    if is_addition(name):
+        return min(1, config.additions_rate / config.learning_rate)
+    return min(1, config.public_rate / config.learning_rate) * decay
 
 
 def _layers_above(name: str, depth: int) -> int:

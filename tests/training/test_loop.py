@@ -67,7 +67,7 @@ def test_nothing_is_traced_again_whatever_the_images_and_masks(photos):
     assert counts[0] == counts[1] > 0
     config = micro_config("pretrain", photos)
     job = loop.resolve_job(config, None, loop.sharding.build_mesh(config.mesh, jax.devices()[:1]))
-    step = loop.TrainStep(config, job.skeleton, job.mesh, config.task.phases(12)[0])
+    step = loop.TrainStep(job.config, job.skeleton, job.mesh, config.task.phases(12)[0])
     assert step.whole._cache_size() == 1
 
 

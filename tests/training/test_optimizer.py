@@ -45,7 +45,8 @@ def test_the_linear_schedule_holds_then_falls_in_a_line():
 
 
 def test_public_weights_take_their_own_rate_and_additions_a_faster_one():
-    config = OptimizerConfig(name="sgd", b1=0, weight_decay=0, clip_norm=0, public_rate=1e-6)
+    rates = {"public_rate": 1e-6, "additions_rate": 3e-5}
+    config = OptimizerConfig(name="sgd", b1=0, weight_decay=0, clip_norm=0, **rates)
     assert first_updates(config, 1, public=True) == pytest.approx([-0.03, -0.03, -0.001, -1])
 
 

@@ -38,8 +38,9 @@ def settings(name, photos, vit, **changes):
 def assert_gently_trained(weights, vit, rate, steps):
     """An Adam step is about its rate at most, so the recipe's own rate would be far past this."""
     for name, before in weights_in(vit).items():
-        assert np.abs(weights[name] - before).max() < 2 * rate * steps, name
-    assert np.any(weights["encoder.embedding.table"] != weights_in(vit)["encoder.embedding.table"])
+        assert np.abs(weights[name] - before).max() <= 2 * rate * steps, name
+    table = "encoder.embedding.table"
+    assert np.any(weights[table] != weights_in(vit)[table]) == (rate > 0)
     gates = [weight for name, weight in weights.items() if ".gates." in name]
     assert len(gates) == 3 and all(np.any(gate) for gate in gates)
 
