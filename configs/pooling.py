@@ -4,7 +4,8 @@
         --config.data.train=photos/train --config.data.eval=photos/val
 
 `paper` follows the paper's protocol. `base` is the best recipe for its 400 codewords, and `large`
-has 1,600. docs/pooling.md gives what each reaches on CIFAR-10, and explains every field.
+has 1,600 and is not tuned. On CIFAR-10's test set they reach 68.4%, 83.4% and 82.5%.
+docs/pooling.md gives the method, and explains every field.
 """
 
 from ml_collections import ConfigDict
