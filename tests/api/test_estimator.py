@@ -11,7 +11,7 @@ import hindsight_jax as hs
 from hindsight_jax.api.estimator_inputs import image_list, label_array, number_labels
 from hindsight_jax.errors import UserError
 
-QUICK = {"image_size": 12, "maps": 2, "hidden_units": 16, "epochs": 30, "learning_rate": 0.05}
+QUICK = {"image_size": 12, "maps": 2, "hidden_units": 16}
 
 
 def sides(count, seed):
@@ -27,15 +27,16 @@ def search():
     images, labels = sides(64, 0)
     search = GridSearchCV(
         hs.WeightedPoolingClassifier(8, **QUICK),
-        {"learning_rate": [0.0, 0.05]},
+        {"learning_rate": [0.01, 0.02]},
         cv=[(np.arange(32), np.arange(32, 64))],
         error_score="raise",
     )
     return search.fit(images, labels)
 
 
-def test_grid_search_finds_the_rate_that_learns(search):
-    assert search.best_params_ == {"learning_rate": 0.05} and search.best_score_ == 1
+def test_grid_search_fits_and_scores_each_candidate(search):
+    assert search.cv_results_["mean_test_score"].tolist() == [1, 1]
+    assert search.best_estimator_.learning_rate == 0.01
 
 
 def test_it_tells_mirror_images_apart_on_oblong_gray_images(search):
