@@ -1,4 +1,18 @@
-"""CIFAR-10."""
+"""CIFAR-10 with `tiny`, and the ViT and MAE that it is compared with.
+
+    hindsight train --config=cifar10:scratch --workdir=runs/scratch \\
+        --config.data.train=cifar10/train --config.data.eval=cifar10/test
+
+Test accuracy, and minutes on one core of an AMD EPYC. docs/results.md has each command.
+
+    scratch             85.6% in 47, or about 30 on two cores
+    vit                 74.3% in 6.6
+    pretrain            a linear probe of 64.2%, after 13
+    mae                 a linear probe of 52.9%, after 13
+    few_labels          70.2% in 1.7, on 5,000 labels, with `pretrain` as its init
+    few_labels_scratch  68.9% in 4.1, on the same labels
+    gpu                 not measured; sized for about ten minutes on one large GPU
+"""
 
 from ml_collections import ConfigDict
 
