@@ -12,14 +12,13 @@ from hindsight_jax.errors import require
 from hindsight_jax.models.encoder import Graph
 from hindsight_jax.models.model import Model
 from hindsight_jax.models.readouts import place_nodes, reads_token
-from hindsight_jax.patches.cutting import Patches
+from hindsight_jax.patches.cutting import PATCH_FIELDS, Patches
 from hindsight_jax.tasks.classification import Classification
 from hindsight_jax.tasks.pretraining import Pretraining
 from hindsight_jax.tasks.scoring import Rows
 from hindsight_jax.tasks.task import Batch, Task
 
 MOST_ATTENTION_WEIGHTS = 2**29  # 2 GiB
-_PATCH_FIELDS = [field.name for field in dataclasses.fields(Patches)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +38,7 @@ class ImageGraph:
     @classmethod
     def from_rows(cls, rows: Rows) -> Self:
         first = {name: values[0] for name, values in rows.items()}
-        patches = Patches(**{name: first.pop(f"patches.{name}") for name in _PATCH_FIELDS})
+        patches = Patches(**{name: first.pop(f"patches.{name}") for name in PATCH_FIELDS})
         return cls(patches=patches, **first)
 
 
@@ -72,7 +71,7 @@ def look_inside(task: Task, model: Model, batch: Batch) -> dict[str, jax.Array]:
         "attention": attention * valid[:, None, :, None],
         "extractor_weights": chosen * valid[..., None],
         "embedding": task.embed(model, graph),
-        **{f"patches.{name}": getattr(patches, name) for name in _PATCH_FIELDS},
+        **{f"patches.{name}": getattr(patches, name) for name in PATCH_FIELDS},
     }
     if task.readout == "pooling":
         placed = place_nodes(spec, graph)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from hindsight_jax.errors import require
 from hindsight_jax.models.attention import Attention, Memory
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.layers import FeedForward, layer_norm
@@ -17,6 +18,15 @@ class DecoderSize(NamedTuple):
     width: int
     depth: int
     heads: int
+
+    def check(self) -> None:
+        for name, value in self._asdict().items():
+            require(value >= 1, f"task.decoder_{name} must be at least 1, not {value}")
+        require(
+            self.width % 8 == 0 and self.width % self.heads == 0,
+            f"task.decoder_width ({self.width}) must divide by 8 and by "
+            f"task.decoder_heads ({self.heads})",
+        )
 
 
 class DecoderLayer(nnx.Module):

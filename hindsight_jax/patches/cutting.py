@@ -24,6 +24,9 @@ class Patches:
     valid: jax.Array  # (P,)
 
 
+PATCH_FIELDS = [field.name for field in dataclasses.fields(Patches)]
+
+
 def cut(layout: Layout, canvas: jax.Array, aspect: jax.Array | float = 1.0) -> Patches:
     """Cut a float (canvas, canvas, 3) image whose true width over height is `aspect`."""
     pyramid = build_pyramid(layout, canvas.astype(jnp.float32))

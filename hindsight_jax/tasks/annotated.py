@@ -15,7 +15,7 @@ from hindsight_jax.data.config import Augmentation, DataConfig
 from hindsight_jax.data.source import Source
 from hindsight_jax.data.splits import Splits
 from hindsight_jax.data.targets import Targets
-from hindsight_jax.errors import require, require_at_least
+from hindsight_jax.errors import require
 from hindsight_jax.models.decoder import DecoderSize
 from hindsight_jax.models.encoder import Graph
 from hindsight_jax.models.model import Model
@@ -23,7 +23,7 @@ from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.cutting import Patches
 from hindsight_jax.storage.description import Description
 from hindsight_jax.tasks.kinds import kind_of
-from hindsight_jax.tasks.task import Batch, Labels, Phase, Task, Term, example_keys
+from hindsight_jax.tasks.task import Batch, Labels, Phase, Task, Term, example_keys, head_first
 
 Arrays = dict[str, jax.Array]
 # From one example's row of `evaluate` to plain JSON: one dict, or one for each question.
@@ -52,12 +52,7 @@ class AnnotatedTask(Task):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= self.frozen_share <= 1, "task.frozen_share must be from 0 to 1")
-        require_at_least(1, self, "task", "decoder_width", "decoder_depth", "decoder_heads")
-        require(
-            self.decoder_width % 8 == 0 and self.decoder_width % self.decoder_heads == 0,
-            f"task.decoder_width ({self.decoder_width}) must divide by 8 and by "
-            f"task.decoder_heads ({self.decoder_heads})",
-        )
+        self.decoder.check()
 
     @abc.abstractmethod
     def labels_of(self, source: Annotated, earlier: Labels | None) -> Labels:
@@ -100,8 +95,7 @@ class AnnotatedTask(Task):
         return self.targets(source, labels)
 
     def phases(self, steps: int) -> list[Phase]:
-        frozen = Phase(round(self.frozen_share * steps), ("head.",), remembers=True)
-        return [phase for phase in (frozen, Phase(steps - frozen.steps)) if phase.steps]
+        return head_first(steps, self.frozen_share)
 
     def remember(self, model: Model, batch: Batch, augment: Augmentation) -> Arrays:
         graph = self._augmented(model, batch, augment)

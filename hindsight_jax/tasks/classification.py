@@ -25,6 +25,7 @@ from hindsight_jax.tasks.task import (
     Term,
     distorted_canvases,
     example_keys,
+    head_first,
 )
 
 _STATISTICS_EXAMPLES = 512
@@ -85,8 +86,7 @@ class Classification(ScoredByClass, Task):
         return Classifier(self.embedding_width(encoder.spec), labels, rngs)
 
     def phases(self, steps: int) -> list[Phase]:
-        frozen = Phase(round(self.frozen_share * steps), ("head.",), remembers=True)
-        return [phase for phase in (frozen, Phase(steps - frozen.steps)) if phase.steps]
+        return head_first(steps, self.frozen_share)
 
     def remember(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, jax.Array]:
         graph, targets = self._augmented(model, batch, augment)

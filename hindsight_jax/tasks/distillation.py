@@ -17,13 +17,11 @@ from hindsight_jax.models.boxes import intersection
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.model import Model
 from hindsight_jax.models.readouts import read_out
-from hindsight_jax.patches.cutting import Patches
+from hindsight_jax.patches.cutting import PATCH_FIELDS, Patches
 from hindsight_jax.storage.description import Description
 from hindsight_jax.storage.stored import StoredModel, open_model
 from hindsight_jax.tasks.scoring import NeighbourScorer, Scorer
 from hindsight_jax.tasks.task import Batch, Labels, Phase, Task, Term, example_keys
-
-_PATCH_FIELDS = [field.name for field in dataclasses.fields(Patches)]
 
 
 class Projections(nnx.Module):
@@ -87,7 +85,7 @@ class Distillation(Task):
             for encoder in (model.encoder, teacher)
         )
         graph = teacher(taught)
-        remembered = {f"patches.{name}": getattr(patches, name) for name in _PATCH_FIELDS}
+        remembered = {f"patches.{name}": getattr(patches, name) for name in PATCH_FIELDS}
         return remembered | {
             "patches.pixels": patches.pixels.astype(jnp.float16),
             "image_target": read_out("auto", teacher.spec, graph),
@@ -119,7 +117,7 @@ class Distillation(Task):
         return NeighbourScorer()
 
     def _student_graph(self, model: Model, remembered: Batch) -> Graph:
-        fields = {name: remembered[f"patches.{name}"] for name in _PATCH_FIELDS}
+        fields = {name: remembered[f"patches.{name}"] for name in PATCH_FIELDS}
         return model.encoder(Patches(**fields | {"pixels": fields["pixels"].astype(jnp.float32)}))
 
     def _distances(self, model: Model, remembered: Batch, graph: Graph) -> dict[str, Term]:

@@ -13,6 +13,7 @@ from hindsight_jax.data.augment import to_canvas
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.errors import require, require_at_least
 from hindsight_jax.models.contrast import Projector, contrast, group_size, match_nodes
+from hindsight_jax.models.decoder import DecoderSize
 from hindsight_jax.models.encoder import Blanks, Encoder, Graph
 from hindsight_jax.models.flops import decoder_flops, encoder_flops
 from hindsight_jax.models.model import Model
@@ -77,17 +78,12 @@ class Pretraining(Task):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 < self.mask_ratio < 1, "task.mask_ratio must be between 0 and 1")
-        require_at_least(1, self, "task", "decoder_width", "decoder_depth", "decoder_heads")
+        DecoderSize(self.decoder_width, self.decoder_depth, self.decoder_heads).check()
         require_at_least(0, self, "task", "pixels", "histograms", "wholes", "parts")
         require_at_least(2, self, "task", "group")
         require(self.pixels or self.histograms, "task.pixels or task.histograms must be above 0")
         require(0 < self.view_area <= 1, "task.view_area must be above 0 and at most 1")
         require(0 <= self.view_colour < 1, "task.view_colour must be from 0 to below 1")
-        require(
-            self.decoder_width % 8 == 0 and self.decoder_width % self.decoder_heads == 0,
-            f"task.decoder_width ({self.decoder_width}) must divide by 8 and by "
-            f"task.decoder_heads ({self.decoder_heads})",
-        )
 
     @property
     def view_count(self) -> int:

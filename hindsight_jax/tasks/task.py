@@ -234,6 +234,12 @@ class Task(BaseTask):
         }
 
 
+def head_first(steps: int, frozen_share: float) -> list[Phase]:
+    """The head alone for a share of the steps, then the whole model."""
+    frozen = Phase(round(frozen_share * steps), ("head.",), remembers=True)
+    return [phase for phase in (frozen, Phase(steps - frozen.steps)) if phase.steps]
+
+
 def example_keys(batch: Batch, stream: int) -> jax.Array:
     """(B,) keys that depend on the run's seed and the example's global position alone."""
     keys = jax.random.wrap_key_data(batch["seed"], impl="threefry2x32")
