@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from hindsight_jax.errors import require
+from hindsight_jax.errors import UserError, require
 from hindsight_jax.patches.layout import Layout
 from hindsight_jax.patches.pyramid import Pyramid, corners, tiles
 
@@ -49,7 +49,14 @@ def _deviation(patches: jax.Array) -> jax.Array:
 
 def _own_scores(layout: Layout, pyramid: Pyramid, level: int) -> jax.Array:
     assert callable(layout.score)
-    scores = jax.vmap(layout.score)(tiles(pyramid[layout.levels], layout.side(level)))
+    try:
+        scores = jax.vmap(layout.score)(tiles(pyramid[layout.levels], layout.side(level)))
+    except (TypeError, IndexError, ValueError) as error:  # JAX's tracer errors are among these
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            "model.score must be a jax.numpy function of one (h, w, 3) array, with no NumPy and no "
+            f"Python `if` on its values. It raised {type(error).__name__}: {cause}"
+        ) from error
     require(
         scores.ndim == 1,
         f"model.score must return one number for a patch, not an array of {scores.shape[1:]}",

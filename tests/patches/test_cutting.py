@@ -132,6 +132,15 @@ def test_a_users_score_steers_the_tree():
 
 
 @pytest.mark.parametrize(
+    "score", [lambda x: np.asarray(x).sum(), lambda x: 1 if x.sum() else 0, lambda x, y: x.sum()]
+)
+def test_a_score_that_jax_cannot_trace_is_explained(score):
+    layout = Layout(levels=3, patch_size=2, splits=2, score=score)
+    with pytest.raises(UserError, match=r"model\.score must be a jax\.numpy function"):
+        cut_each(layout, np.zeros((1, 8, 8, 3), np.float32))
+
+
+@pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"levels": 0}, "model.levels"),
