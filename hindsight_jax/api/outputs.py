@@ -3,11 +3,11 @@
 import contextlib
 import os
 import pathlib
-import uuid
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from hindsight_jax.errors import require
+from hindsight_jax.storage.replacing import replacing
 
 
 def check_output(path: str | os.PathLike[str], overwrite: bool) -> pathlib.Path:
@@ -23,10 +23,6 @@ def check_output(path: str | os.PathLike[str], overwrite: bool) -> pathlib.Path:
 def new_file(path: str | os.PathLike[str], overwrite: bool = False) -> Iterator[BinaryIO]:
     target = check_output(path, overwrite)
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(check_output(path, overwrite))  # it may have come since
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(target) as file:
+        yield file
+        check_output(path, overwrite)  # it may have come since

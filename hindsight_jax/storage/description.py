@@ -12,6 +12,8 @@ from hindsight_jax.models.spec import EncoderSpec, changed_fields
 OWN = "own:"
 NO_TASK = "embedding"  # the task's kind in a model that has no head
 
+Shapes = Mapping[str, tuple[int, ...]]  # of weights, by name
+
 
 def plain(value: Any) -> Any:
     """A dataclass, or any part of one, as JSON holds it."""
@@ -32,6 +34,17 @@ def check_format(stored: Mapping[str, Any], known: int, where: object) -> None:
         f"{where} has format version {version}, and this release reads up to {known}: "
         "upgrade hindsight-jax",
     )
+
+
+def shape_differences(stored: Shapes, wanted: Shapes) -> list[str]:
+    """A line for each weight that is missing, extra or of another shape."""
+    lines = []
+    for name in sorted({*stored, *wanted}):
+        if name not in stored or name not in wanted:
+            lines.append(f"{'extra' if name in stored else 'missing'}: {name}")
+        elif stored[name] != wanted[name]:
+            lines.append(f"{name}: stored {stored[name]}, wanted {wanted[name]}")
+    return lines
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

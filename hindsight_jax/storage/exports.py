@@ -13,7 +13,7 @@ from etils import epath
 from hindsight_jax.data.listing import is_litter
 from hindsight_jax.errors import UserError, require
 from hindsight_jax.storage.description import Description, check_format
-from hindsight_jax.storage.files import is_remote
+from hindsight_jax.storage.files import replace_together
 
 FORMAT, FORMAT_VERSION = "hindsight-export", 1
 CONFIG, CLASSES, WEIGHTS = "config.json", "classes.json", "model.safetensors"
@@ -70,26 +70,10 @@ def write_export(
     if artefact is not None:
         files[ARTEFACT] = artefact
     folder.mkdir(parents=True, exist_ok=True)
-    _write_together(folder, files | {CONFIG: _as_json(config)})
+    files[CONFIG] = _as_json(config)
+    replace_together({folder / name: content for name, content in files.items()})
     for name in {ARTEFACT, TOKENIZER} - files.keys():  # an earlier export's suit other weights
         (folder / name).unlink(missing_ok=True)
-
-
-def _write_together(folder: epath.Path, files: Mapping[str, bytes]) -> None:
-    """On a disk, no file is replaced until all are written. An object store cannot rename."""
-    if is_remote(folder):
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-        return
-    partial = {name: folder / f".{name}.partial" for name in files}
-    try:
-        for name, content in files.items():
-            partial[name].write_bytes(content)
-        for name, path in partial.items():
-            path.replace(folder / name)
-    finally:
-        for path in partial.values():
-            path.unlink(missing_ok=True)
 
 
 def read_export(folder: epath.Path) -> tuple[Description, dict[str, np.ndarray]]:

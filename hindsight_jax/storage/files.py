@@ -4,13 +4,14 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from etils import epath
 from etils.epath import backend
 
 from hindsight_jax.data import paths
 from hindsight_jax.errors import UserError, require
+from hindsight_jax.storage.replacing import replacing, sync
 
 logger = logging.getLogger(__name__)
 
@@ -54,20 +55,21 @@ def cannot_write(path: epath.Path, cause: str) -> UserError:
     )
 
 
+def replace_together(files: Mapping[epath.Path, bytes]) -> None:
+    """On a disk, none is replaced until all are written."""
+    with contextlib.ExitStack() as renames:
+        for path, content in files.items():
+            if is_remote(path):  # an object appears whole, and there is no rename
+                path.write_bytes(content)
+            else:
+                file = renames.enter_context(replacing(path))
+                file.write(content)
+                sync(file)
+
+
 def replace_bytes(path: epath.Path, content: bytes) -> None:
-    """A reader, or a restart, finds the old content or the new, never a part."""
     with writing(path):
-        if is_remote(path):  # an object appears whole, and there is no rename
-            path.write_bytes(content)
-            return
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(content)
-        _sync(partial)
-        partial.replace(path)
-
-
-def replace_text(path: epath.Path, text: str) -> None:
-    replace_bytes(path, text.encode())
+        replace_together({path: content})
 
 
 class GrowingFile:
@@ -100,11 +102,6 @@ class GrowingFile:
         if self._remote:
             replace_bytes(self._path, bytes(self._content))
         else:
-            with writing(self._path):
-                _sync(self._path)
+            with writing(self._path), self._path.open("ab") as file:
+                sync(file)
         self._flushed, self._flushed_at = self.size, time.monotonic()
-
-
-def _sync(path: epath.Path) -> None:
-    with path.open("ab") as file:
-        os.fsync(file.fileno())

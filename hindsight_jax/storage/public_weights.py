@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hindsight_jax.errors import require
+from hindsight_jax.storage.description import shape_differences
 from hindsight_jax.storage.public_config import PublicConfig
 from hindsight_jax.storage.public_files import PublicFiles
 
@@ -42,27 +43,16 @@ class PublicWeights:
         self._add_norm("encoder.final_norm", "layernorm")
         if "classifier.weight" in self._tensors:
             self._add_classifier()
-        lines = self._differences()
+        found = {n: x.shape for n, x in self._tensors.items() if n not in _NOT_NEEDED}
+        lines = shape_differences(found, self._expected)
         if len(self._tensors) < len(tensors):
-            lines.append(f"unused: weights that are there both with and without {config.family}.")
+            lines.append(f"extra: weights that are there both with and without {config.family}.")
         more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
         opening = f"the weights of {files.name} do not fit its config.json:"
         require(not lines, "\n  ".join([opening, *lines[:_MOST_LISTED], *more]))
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._readers[name]().reshape(self.shapes[name])
-
-    def _differences(self) -> list[str]:
-        found = {name: tensor.shape for name, tensor in self._tensors.items()}
-        lines = []
-        for name in sorted({*found, *self._expected} - {*_NOT_NEEDED}):
-            if name not in found:
-                lines.append(f"missing: {name}")
-            elif name not in self._expected:
-                lines.append(f"unused: {name}")
-            elif found[name] != self._expected[name]:
-                lines.append(f"{name}: stored {found[name]}, wanted {self._expected[name]}")
-        return lines
 
     def _expect(self, theirs: str, *shape: int) -> Callable[[], np.ndarray]:
         self._expected[theirs] = shape

@@ -8,7 +8,7 @@ from etils import epath
 from hindsight_jax.errors import UserError, require
 from hindsight_jax.storage import checkpoints, metrics
 from hindsight_jax.storage.description import check_format
-from hindsight_jax.storage.files import replace_text
+from hindsight_jax.storage.files import replace_bytes
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
@@ -40,7 +40,7 @@ def create_run(run: epath.Path) -> None:
 
 def write_config(run: epath.Path, config: dict[str, Any]) -> None:
     stored = {"format": "hindsight-run", "format_version": FORMAT_VERSION, **config}
-    replace_text(run / CONFIG, json.dumps(stored, indent=2) + "\n")
+    replace_bytes(run / CONFIG, json.dumps(stored, indent=2).encode() + b"\n")
 
 
 def open_checkpoint(run: epath.Path, step: Step = "latest") -> checkpoints.Checkpoint:

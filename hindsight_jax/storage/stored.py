@@ -13,7 +13,7 @@ from etils import epath
 from hindsight_jax.errors import require
 from hindsight_jax.models.model import Weights
 from hindsight_jax.storage import checkpoints, exports, public_files
-from hindsight_jax.storage.description import Description
+from hindsight_jax.storage.description import Description, Shapes, shape_differences
 from hindsight_jax.storage.files import run_path
 from hindsight_jax.storage.public_config import PublicConfig
 from hindsight_jax.storage.public_weights import PublicWeights
@@ -28,23 +28,16 @@ Wanted = Mapping[str, jax.ShapeDtypeStruct]  # each with the sharding that it is
 class StoredModel:
     path: epath.Path
     description: Description
-    shapes: Mapping[str, tuple[int, ...]]
+    shapes: Shapes
     read: Callable[[Wanted], Weights]
     meta: checkpoints.Meta | None = None  # only a run has one
 
     def differences(self, wanted: Wanted, part: str) -> list[str]:
         """How the stored `part` ("encoder" or "head") differs from the wanted one."""
-        lines = []
-        for name in sorted({*wanted, *self.shapes}):
-            if not name.startswith(f"{part}."):
-                continue
-            if name not in self.shapes:
-                lines.append(f"missing: {name}")
-            elif name not in wanted:
-                lines.append(f"extra: {name}")
-            elif self.shapes[name] != wanted[name].shape:
-                lines.append(f"{name}: stored {self.shapes[name]}, wanted {wanted[name].shape}")
-        return lines
+        return shape_differences(
+            {name: shape for name, shape in self.shapes.items() if name.startswith(f"{part}.")},
+            {name: like.shape for name, like in wanted.items() if name.startswith(f"{part}.")},
+        )
 
     def restore(self, wanted: Wanted, *parts: str) -> Weights:
         """Every weight of the parts. One that is missing, extra or misshapen is an error."""

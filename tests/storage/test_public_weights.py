@@ -122,7 +122,7 @@ def test_shards_in_half_precision(tmp_path, dtype):
         ({"num_channels": 1}, "num_channels is 1"),
         ({"patch_size": [4, 2]}, "only squares"),
         ({"hidden_size": None}, "wrong kind"),
-        ({"num_hidden_layers": 2}, r"unused: encoder\.layer\.2\.output\.dense\.weight"),
+        ({"num_hidden_layers": 2}, r"extra: encoder\.layer\.2\.output\.dense\.weight"),
         ({"num_hidden_layers": 4}, r"missing: encoder\.layer\.3\.output\.dense\.weight"),
         ({"intermediate_size": 8}, r"dense\.weight: stored \(24, 16\), wanted \(8, 16\)"),
         ({"problem_type": "regression"}, "for regression"),
