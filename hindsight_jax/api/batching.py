@@ -2,40 +2,35 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
 
-from hindsight_jax.api.inputs import Given
+from hindsight_jax.data.pipeline import OnBroken
 from hindsight_jax.data.source import Source
-from hindsight_jax.models.codebook_spec import CodebookSpec
 from hindsight_jax.models.model import Model, Skeleton, Weights
-from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks.scoring import Rows
-from hindsight_jax.tasks.task import Batch
+from hindsight_jax.tasks.task import BaseTask, Batch
 from hindsight_jax.training.bars import progress_bar
-from hindsight_jax.training.evaluation import Inference, OnBroken
+from hindsight_jax.training.evaluation import Inference
 
 Function = Callable[[Model, Batch], dict[str, jax.Array]]
 
 _BUCKETS = (1, 4, 16, 64, 256)  # images on each device
 
 
-def easy_batch(spec: EncoderSpec | CodebookSpec, platform: str) -> int:
+def easy_batch(task: BaseTask, spec: Any, platform: str) -> int:
     """The largest bucket whose activations one device holds with ease."""
-    if isinstance(spec, CodebookSpec):  # a CPU holds the codes of one image at a time
-        per_node = spec.code_width * (1 if platform == "cpu" else spec.cell**2)
-    else:
-        per_node = spec.patch_size**2 * spec.channels * spec.extractors
-        per_node += spec.heads * spec.node_count + spec.ffn_width
-    values = spec.node_count * per_node + 3 * spec.canvas**2
+    values = spec.node_count * task.node_values(spec, platform) + 3 * spec.canvas**2
     room = min(2**25 // values, 64) if platform == "cpu" else 2**30 // values
     return max(size for size in _BUCKETS if size <= max(room, 1))
 
 
-def batch_sizes(spec: EncoderSpec | CodebookSpec, mesh: Mesh, most: int | None) -> list[int]:
+def batch_sizes(task: BaseTask, spec: Any, mesh: Mesh, most: int | None) -> list[int]:
     """Ascending, over all devices."""
-    largest = max(most // mesh.size, 1) if most else easy_batch(spec, mesh.devices.flat[0].platform)
+    platform = mesh.devices.flat[0].platform
+    largest = max(most // mesh.size, 1) if most else easy_batch(task, spec, platform)
     return [size * mesh.size for size in _BUCKETS if size < largest] + [largest * mesh.size]
 
 
@@ -56,7 +51,6 @@ class Runner:
         *,
         on_broken: OnBroken | None = None,
         progress: bool = False,
-        workers: int = -1,
     ) -> Iterator[Rows]:
         """The rows of the readable images, in order, a batch at a time."""
         if not len(source):
@@ -71,7 +65,7 @@ class Runner:
             size=self._size,
             batch_size=batch_size,
             # Sending pixels to another process costs more than resizing them here.
-            workers=0 if isinstance(source, Given) and source.in_memory else workers,
+            workers=0 if source.in_memory else -1,
             on_broken=on_broken,
         )
         bar = progress_bar(len(source), progress and len(source) > batch_size, unit=" images")

@@ -114,7 +114,7 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
         self.__dict__.pop("model_", None)
         self.classes_, self.working_size_ = classes, (spec.image_height, spec.image_width)
         weights = jax.device_get(weights_of(trained.model))
-        self._fitted = trained.description, config.task.resolved(spec), weights
+        self._fitted: tuple[Any, ...] = trained.description, config.task.resolved(spec), weights
         self.codewords_, self.maps_ = self.model_.codewords, self.model_.maps
         return self
 
@@ -143,7 +143,7 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
     def model_(self) -> LoadedPoolingModel:
         check_is_fitted(self)
         description, task, weights = self._fitted
-        spec, mesh = description.codebook_spec(), _one_device()
+        spec, mesh = task.stored_spec(description), _one_device()
         return LoadedPoolingModel(
             description=description,
             spec=spec,

@@ -38,9 +38,8 @@ def export(
         logger.warning("exporting the encoder alone: give the task's class to keep its head")
     weights = jax.device_get(model.weights)
     serialized = _artefact(model, weights) if artefact else None
-    description = model.description
-    if description.task.get("tokenizer"):  # it may be a path of this machine, and is stored anyway
-        description = dataclasses.replace(description, task=description.task | {"tokenizer": ""})
+    task = model.description.task | dict.fromkeys(model.task.path_fields, "")
+    description = dataclasses.replace(model.description, task=task)
     exports.write_export(path, description, weights, model.card(artefact), serialized, overwrite)
 
 
@@ -52,13 +51,13 @@ def _artefact(model: "LoadedModel", weights: dict[str, np.ndarray]) -> bytes:
     )
     skeleton = model.task.skeleton(model.spec, model.labels, "float32")
     task = model.finder.task if model.finder else None
-    block = min(easy_batch(model.spec, "cpu"), _MOST_IN_BLOCK)
+    block = min(easy_batch(model.task, model.spec, "cpu"), _MOST_IN_BLOCK)
 
     # The CPU's convolutions size their chunks by the batch, so the model is traced on a fixed one.
     def fixed(batch: Arrays) -> Arrays:
         built = skeleton(jax.tree.map(jnp.asarray, weights))
         if task is None:
-            return model.outputs(built, batch)
+            return model.task.outputs(built, batch)
         graph = task.encode(built, batch)
         return {"embeddings": task.embed(built, graph), **task.infer(built.head, graph, batch)}
 

@@ -5,24 +5,21 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from hindsight_jax.api.batching import Runner
-from hindsight_jax.api.inputs import Given, Images, as_source, is_path
+from hindsight_jax.api.inputs import Images, as_source, is_path, path_of
 from hindsight_jax.data.annotated_sources import annotated_parts, names_annotations, open_annotated
 from hindsight_jax.data.annotations import Annotated, Annotation, Text, WrongImages
 from hindsight_jax.data.entries import clean_text
-from hindsight_jax.data.images import ImageLike
 from hindsight_jax.data.listing import IMAGE_SUFFIXES
 from hindsight_jax.data.paths import expand, is_folder
-from hindsight_jax.data.source import Chain, Source
+from hindsight_jax.data.pipeline import OnBroken
+from hindsight_jax.data.source import Chain, Derived, Source
 from hindsight_jax.data.sources import is_scenes, open_files
 from hindsight_jax.data.text_targets import QuestionTargets
 from hindsight_jax.errors import require
 from hindsight_jax.tasks.annotated import AnnotatedTask, Wishes
 from hindsight_jax.tasks.scoring import each_row
 from hindsight_jax.tasks.task import Labels
-from hindsight_jax.training.evaluation import OnBroken
 
 Questions = str | Sequence[str] | None
 
@@ -49,14 +46,10 @@ class Finder:
     def test_part(self, name: str) -> str:
         return annotated_parts(name, self.task.reads)[1]
 
-    def open_labelled(
-        self, data: str | os.PathLike[str] | Source, images: str, wrong: bool
-    ) -> Source:
-        """A data set of several parts gives its test part."""
+    def open_labelled(self, data: str | Source, images: str, wrong: bool, tfds_dir: str) -> Source:
         kind = self.task.reads
-        if not isinstance(data, Source):
-            name = os.fspath(data)
-            data = open_annotated(self.test_part(name) or name, kind, images)
+        if isinstance(data, str):
+            data = open_annotated(data, kind, images)
         require(isinstance(data, Annotated), f"this model is scored on data with {kind}")
         assert isinstance(data, Annotated)
         if wrong:
@@ -101,23 +94,19 @@ class Finder:
             if is_path(images)
             else as_source(images)
         )
-        path = given.path if isinstance(given, Given) else given.name
         source = self._questions(given, question) if asks else given
-        workers = 0 if isinstance(given, Given) and given.in_memory else -1
-        for rows in self._run(
-            task.evaluate, source, on_broken=on_broken, progress=progress, workers=workers
-        ):
+        for rows in self._run(task.evaluate, source, on_broken=on_broken, progress=progress):
             found = []
             for row in each_row(rows):
                 index = int(row["index"])
                 if isinstance(source, QuestionTargets):
                     about = [
-                        {"path": path(source.image_of(index)), "question": text.text}
+                        {"path": path_of(given, source.origin(index)), "question": text.text}
                         | ({} if text.id is None else {"question_id": text.id})
                         for text in source.questions(index)
                     ]
                 else:
-                    about = [{"path": path(index)}]
+                    about = [{"path": path_of(given, index)}]
                 found += [each | told for each, told in zip(about, describe(row), strict=True)]
             yield found
 
@@ -131,25 +120,14 @@ class Finder:
         return targets
 
 
-class _Asked(Annotated):
+class _Asked(Derived, Annotated):
     """The same questions of each image."""
 
     def __init__(self, source: Source, questions: Sequence[str]) -> None:
+        super().__init__(source)
         where = "the question given"
         texts = tuple(Text(where, clean_text(each, where, "question")) for each in questions)
-        self._source, self._annotation = source, Annotation(where, texts=texts)
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def name(self, index: int) -> str:
-        return self._source.name(index)
-
-    def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], np.ndarray | None]:
-        return self._source.read(indices)
-
-    def fingerprint(self) -> str:
-        return self._source.fingerprint()
+        self._annotation = Annotation(where, texts=texts)
 
     def annotation(self, index: int) -> Annotation:
         return self._annotation

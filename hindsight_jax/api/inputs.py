@@ -62,5 +62,10 @@ def as_source(images: Images) -> Source:
     return Given(list(given) if several else [given])
 
 
+def path_of(source: Source, index: int) -> str | None:
+    """None for an image that the caller holds."""
+    return source.path(index) if isinstance(source, Given) else source.name(index)
+
+
 def is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(image, str | os.PathLike)

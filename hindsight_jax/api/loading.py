@@ -11,27 +11,15 @@ from flax import nnx
 from hindsight_jax.api.model import LoadedModel
 from hindsight_jax.api.pooling_model import LoadedPoolingModel
 from hindsight_jax.errors import require, require_choice
-from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import NO_TASK, OWN, Description, plain
 from hindsight_jax.storage.runs import Step
 from hindsight_jax.storage.stored import open_model
 from hindsight_jax.tasks.kinds import KINDS, kind_of, task_class
 from hindsight_jax.tasks.task import READOUT_WEIGHTS, BaseTask, Labels, Task
 from hindsight_jax.training import sharding
-from hindsight_jax.training.accelerators import fastest_dtype
+from hindsight_jax.training.accelerators import DTYPES, fastest_dtype
 from hindsight_jax.training.config import MeshConfig
 from hindsight_jax.training.fields import convert_fields
-
-# No weight's shape or meaning depends on these.
-LAYOUT_FIELDS = (
-    "levels",
-    "splits",
-    "score",
-    "first_level",
-    "root_grid",
-    "parents",
-    "zoom_positions",
-)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,20 +55,19 @@ def load(
         **layout: `levels`, `splits` (None for static grids), `score`, `first_level`, `root_grid`,
             `parents` or `zoom_positions`, to cut images otherwise than in training.
     """
-    require_choice("dtype", dtype, ("auto", "float32", "bfloat16"))
+    require_choice("dtype", dtype, DTYPES)
     require(batch_size is None or batch_size > 0, f"batch size {batch_size} is not at least 1")
     require(devices is None or len(devices), "the list of devices is empty")
-    for name in layout:
-        require_choice("what load changes in a model", name, LAYOUT_FIELDS)
     stored = open_model(path, step)
     trained = stored.description
-    spec: Any
-    if trained.has_codebook:
-        require(not layout, f"a weighted pooling model has no {' or '.join(layout)} to change")
-        spec, same_canvas = trained.codebook_spec(), True
-    else:
-        spec = trained.spec(**convert_fields(EncoderSpec, layout, "model"))
-        same_canvas = spec.canvas == trained.spec(splits=None).canvas
+    built = _build_task(trained, task)
+    known = ", ".join(built.layout_fields) or "nothing"
+    for name in layout:
+        require(
+            name in built.layout_fields, f"this model has no {name} to change; load can set {known}"
+        )
+    spec = built.stored_spec(trained, **convert_fields(built.spec_class, layout, "model"))
+    same_canvas = not layout or spec.canvas == built.stored_spec(trained, splits=None).canvas
     mesh = sharding.build_mesh(
         MeshConfig(), list(jax.local_devices() if devices is None else devices)
     )
@@ -88,7 +75,6 @@ def load(
         fastest = fastest_dtype(mesh.devices.flat[0])
         dtype = trained.dtype if fastest == trained.dtype else "float32"
 
-    built = _build_task(trained, task)
     has_head = not isinstance(built, EncoderAlone)
     skeleton = built.skeleton(spec, Labels.stored_in(trained), dtype)
     wanted = sharding.with_shardings(mesh, skeleton.shapes)

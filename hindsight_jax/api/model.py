@@ -1,12 +1,10 @@
 """A trained model, and what can be asked of it."""
 
-import contextlib
 import functools
 import logging
 import os
-import pathlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,34 +16,25 @@ from hindsight_jax.api.backbone import Backbone, backbone_skeleton, backbone_wei
 from hindsight_jax.api.batching import Runner, batch_sizes
 from hindsight_jax.api.card import model_card
 from hindsight_jax.api.findings import Finder, Questions
-from hindsight_jax.api.inputs import Given, Images, as_source
+from hindsight_jax.api.held_out import own_splits
+from hindsight_jax.api.inputs import Given, Images, as_source, path_of
 from hindsight_jax.api.inside import ImageGraph, Views, look_inside, reconstruct
-from hindsight_jax.data.config import DataConfig
+from hindsight_jax.api.labelling import Labeller, Results
 from hindsight_jax.data.images import ImageLike, prepare_image
+from hindsight_jax.data.pipeline import OnBroken
 from hindsight_jax.data.source import Source
-from hindsight_jax.data.sources import open_files, open_source, parts_of
-from hindsight_jax.data.splits import Splits
-from hindsight_jax.errors import UserError, require
+from hindsight_jax.errors import require
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.checkpoints import Meta
 from hindsight_jax.storage.description import NO_TASK, OWN, Description
 from hindsight_jax.tasks.annotated import AnnotatedTask, Wishes
-from hindsight_jax.tasks.classification import Classification
+from hindsight_jax.tasks.classification import ScoredByClass
 from hindsight_jax.tasks.pretraining import Pretraining
 from hindsight_jax.tasks.task import Batch, Labels, Task
-from hindsight_jax.training.evaluation import OnBroken, score
+from hindsight_jax.training.evaluation import score
 
 logger = logging.getLogger(__name__)
-
-
-class Results(NamedTuple):
-    """Of the readable images of one batch."""
-
-    indices: np.ndarray  # (n,): their places among the images given
-    paths: list[str | None]  # None for an image given in memory
-    embeddings: np.ndarray  # (n, width)
-    probabilities: np.ndarray | None  # (n, classes), from a classifier
 
 
 class LoadedModel:
@@ -73,13 +62,14 @@ class LoadedModel:
         self.has_head, self.skeleton, self.weights = has_head, skeleton, weights
         self.classes, self.input_size = tuple(description.classes), description.input_size
         self.labels = Labels.stored_in(description)
-        self._meta = meta
-        self.classifies = isinstance(task, Classification)
+        self._meta, self.task_name = meta, description.task["kind"].removeprefix(OWN)
+        self.classifies = isinstance(task, ScoredByClass)
         self.reconstructs = isinstance(task, Pretraining)
-        sizes = batch_sizes(spec, mesh, batch_size)
+        sizes = batch_sizes(task, spec, mesh, batch_size)
         self._run = Runner(skeleton, weights, mesh, self.input_size, sizes)
         annotates = isinstance(task, AnnotatedTask)
         self.finder = Finder(task, self.labels, self._run) if annotates else None  # type: ignore[arg-type]
+        self._reader = self.finder or Labeller(self)
         # Bound once, since a function is compiled once for each identity that it has.
         self._look_inside = functools.partial(look_inside, task)
         self._reconstruct = functools.partial(reconstruct, task)
@@ -135,35 +125,14 @@ class LoadedModel:
     ) -> Iterator[list[dict[str, Any]]]:
         """`predict`'s rows a batch at a time, in level memory. `on_broken` is as in `stream`."""
         require(top_k >= 1, f"top-k must be at least 1, not {top_k}")
-        if self.finder:
-            wishes = Wishes(top_k, threshold)
-            return self.finder.predictions(images, wishes, question, beams, on_broken, progress)
-        self.require_classifier()
-        self.refuse(threshold=threshold, question=question, beams=beams)
-        parts = self.stream(images, on_broken=on_broken, progress=progress)
-        return (list(self._class_rows(part, top_k)) for part in parts)
+        wishes = Wishes(top_k, threshold)
+        return self._reader.predictions(images, wishes, question, beams, on_broken, progress)
 
     def open_inputs(
         self, names: Sequence[str], question: Questions = None, images: str = "", tfds_dir: str = ""
     ) -> Source:
         """What `hindsight predict` makes of its paths."""
-        if self.finder:
-            return self.finder.open_inputs(names, question, images, tfds_dir)
-        self.refuse(images=images)
-        return open_files(names, tfds_dir=tfds_dir)
-
-    def _class_rows(self, results: Results, top_k: int) -> Iterator[dict[str, Any]]:
-        assert results.probabilities is not None
-        orders = np.argsort(-results.probabilities, axis=1, kind="stable")
-        for path, scores, order in zip(results.paths, results.probabilities, orders, strict=True):
-            top = [
-                {"label": self.classes[index], "probability": float(str(scores[index]))}
-                for index in order[:top_k]
-            ]
-            row: dict[str, Any] = {"path": path, **top[0]}
-            if self.labels.multilabel:
-                row["labels"] = [self.classes[index] for index in order[scores[order] > 0.5]]
-            yield row | {"top": top} if top_k > 1 else row
+        return self._reader.open_inputs(names, question, images, tfds_dir)
 
     def stream(
         self, images: Images, *, on_broken: OnBroken | None = None, progress: bool = False
@@ -173,9 +142,8 @@ class LoadedModel:
         A broken image raises `BrokenImageError`, unless `on_broken(index, error)` takes it.
         """
         source = as_source(images)
-        path = source.path if isinstance(source, Given) else source.name
         for rows in self._run(self._indexed, source, on_broken=on_broken, progress=progress):
-            paths = [path(index) for index in rows["index"].tolist()]
+            paths = [path_of(source, index) for index in rows["index"].tolist()]
             yield Results(rows["index"], paths, rows["embeddings"], rows.get("probabilities"))
 
     def evaluate(
@@ -195,51 +163,32 @@ class LoadedModel:
         `images` is their folder, if they are not beside their annotations. `wrong_images` gives
         each caption or question another's image, which shows what is had without looking.
         """
-        require(self._task_name != NO_TASK, "this model has no head, so there is nothing to score")
+        require(self.task_name != NO_TASK, "this model has no head, so there is nothing to score")
         require(
             self.has_head,
-            f"this model was trained for a task of your own, {self._task_name}, and code is never "
+            f"this model was trained for a task of your own, {self.task_name}, and code is never "
             "stored with a model: give that class again as the task",
         )
-        task, folder = self.task, os.fspath(images)
-        if self.finder:
-            task = self.finder.with_beams(beams)
-            source = self.finder.open_labelled(data, folder, wrong_images)
-        else:
-            self.refuse(images=folder, beams=beams, wrong_images=wrong_images)
-            source = self._open_labelled(data, tfds_dir)
-        rows = self._run(task.evaluate, source, on_broken=on_broken, progress=progress)
-        scores = score(task, self.labels, rows)
-        splits = (
-            None
-            if isinstance(data, Source)
-            else self._own_splits(os.fspath(data), tfds_dir, folder)
-        )
-        if splits:
+        task, folder = self._reader.with_beams(beams), os.fspath(images)
+
+        def scores_on(data: str | Source, on_broken: OnBroken | None) -> dict[str, Any]:
+            source = self._reader.open_labelled(data, folder, wrong_images, tfds_dir)
+            rows = self._run(task.evaluate, source, on_broken=on_broken, progress=progress)
+            return score(task, self.labels, rows)
+
+        if isinstance(data, Source):
+            return scores_on(data, on_broken)
+        name = os.fspath(data)
+        test_part = self._reader.test_part(name)
+        scores = scores_on(test_part or name, on_broken)
+        if not test_part and (splits := own_splits(task, self._meta, name, tfds_dir, folder)):
             scores["trained_on"] = len(splits.train)
             logger.warning("The model was trained on %d of these images.", len(splits.train))
             if splits.eval is not None:
                 logger.warning('"held_out" has the scores of the other %d.', len(splits.eval))
                 # Broken files have been reported above.
-                scores["held_out"] = self.evaluate(
-                    splits.eval, on_broken=lambda *_: None, beams=beams, wrong_images=wrong_images
-                )
+                scores["held_out"] = scores_on(splits.eval, lambda *_: None)
         return scores
-
-    def _open_labelled(self, data: str | os.PathLike[str] | Source, tfds_dir: str) -> Source:
-        if not isinstance(data, Source):
-            data = open_source(
-                parts_of(os.fspath(data))[1] or os.fspath(data),
-                labels="required" if self.task.labelled else "optional",
-                classes=self.classes or None,
-                multilabel=self.labels.multilabel,
-                tfds_dir=tfds_dir,
-            )
-        require(
-            not (self.classes and data.multilabel) or self.labels.multilabel,
-            "the data has several labels an image, and the model was trained to give one",
-        )
-        return data
 
     def graph(self, image: ImageLike) -> ImageGraph:
         """One image's node vectors, their patches, attention and extractor weights."""
@@ -305,15 +254,8 @@ class LoadedModel:
     def card(self, artefact: bool) -> str:
         return model_card(self, artefact)
 
-    def outputs(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
-        """The pure function behind `embed` and `predict`."""
-        outputs = {"embeddings": self.task.embed(model, self.task.encode(model, batch))}
-        if self.classifies:
-            outputs["probabilities"] = model.head.probabilities(model.head(outputs["embeddings"]))
-        return outputs
-
     def require_classifier(self) -> None:
-        name = self._task_name
+        name = self.task_name
         origin = "has no head" if name == NO_TASK else f"was trained for {name}"
         require(
             self.classifies,
@@ -325,33 +267,10 @@ class LoadedModel:
         """Those that are given, which only other tasks take."""
         for name, value in options.items():
             unset = value is None or value is False or value in ("", [])
-            require(unset, f"{name} does not apply to a model of the task {self._task_name}")
-
-    @property
-    def _task_name(self) -> str:
-        return self.description.task["kind"].removeprefix(OWN)
-
-    def _own_splits(self, name: str, tfds_dir: str, images: str) -> Splits | None:
-        """How the run split this data, if it is the data that it was trained on."""
-        if self._meta is None or not self.task.labelled:
-            return None
-        config = self._meta.config
-        # Splitting may read every file, so only data of the same name is compared.
-        names = {pathlib.Path(path).resolve().name for path in (name, config["data"]["train"])}
-        if len(names) > 1 or config["data"]["eval"]:
-            return None
-        if self.finder.test_part(name) if self.finder else parts_of(name)[1]:
-            return None
-        with contextlib.suppress(UserError):  # data that cannot be split was not trained on
-            holdout = config["data"]["holdout"]
-            data = DataConfig(train=name, holdout=holdout, tfds_dir=tfds_dir, images=images)
-            splits = self.task.open_data(data, config["seed"])
-            if splits.fingerprint == self._meta.fingerprint:
-                return splits
-        return None
+            require(unset, f"{name} does not apply to a model of the task {self.task_name}")
 
     def _indexed(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
-        return {"index": batch["index"], **self.outputs(model, batch)}
+        return {"index": batch["index"], **self.task.outputs(model, batch)}
 
     @functools.cached_property
     def _backbone(self) -> Skeleton[Backbone]:

@@ -2,13 +2,11 @@
 
 from typing import Any, NoReturn
 
-import jax
 import numpy as np
 
 from hindsight_jax.api.card import usage_sections
 from hindsight_jax.api.model import LoadedModel
 from hindsight_jax.errors import UserError
-from hindsight_jax.tasks.task import Batch
 
 _CARD = """\
 ---
@@ -44,10 +42,6 @@ class LoadedPoolingModel(LoadedModel):
     spec: Any
     task: Any
 
-    def __init__(self, **parts: Any) -> None:
-        super().__init__(**parts)
-        self.classifies = True
-
     def __repr__(self) -> str:
         return (
             f"<weighted pooling model of step {self.description.step}: {self.spec.codewords} "
@@ -66,9 +60,6 @@ class LoadedPoolingModel(LoadedModel):
         head = self.skeleton(self.weights).head
         weights = np.asarray(head.pooling.weights()).reshape(-1, *self.spec.grid)
         return weights[np.asarray(head.kept[...]) > 0]
-
-    def outputs(self, model: Any, batch: Batch) -> dict[str, jax.Array]:
-        return self.task.outputs(model, batch)
 
     def card(self, artefact: bool) -> str:
         width = self.task.embedding_width(self.spec)

@@ -11,7 +11,7 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from hindsight_jax.api.model import Results
+from hindsight_jax.api.labelling import Results
 from hindsight_jax.data.source import Source
 
 Row = dict[str, Any]

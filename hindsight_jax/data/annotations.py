@@ -8,9 +8,8 @@ import numpy as np
 
 from hindsight_jax.data import listing, seeds
 from hindsight_jax.data.folders import Files
-from hindsight_jax.data.images import ImageLike
 from hindsight_jax.data.scenes import Box, Relation
-from hindsight_jax.data.source import Source, digest
+from hindsight_jax.data.source import Derived, Source, digest
 from hindsight_jax.errors import require
 
 Kind = Literal["boxes", "graphs", "captions", "questions"]
@@ -81,30 +80,26 @@ class AnnotatedFiles(Files, Annotated):
         return digest(self.sizes, self.classes, "".join(contents))
 
 
-class WrongImages(Annotated):
+class WrongImages(Derived, Annotated):
     """Each annotation with another's image, to see what a model gets right without looking."""
+
+    source: Annotated
 
     def __init__(self, source: Annotated) -> None:
         require(len(source) > 1, "One image can't be swapped for another.")
-        self._source = source
+        super().__init__(source)
         order = np.argsort(seeds.hashes(0, np.arange(len(source)), seeds.ORDER))
         self._others = np.empty_like(order)
         self._others[order] = np.roll(order, 1)
 
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def name(self, index: int) -> str:
-        return self._source.name(int(self._others[index]))
-
-    def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], np.ndarray | None]:
-        return self._source.read(self._others[list(indices)].tolist())
+    def origin(self, index: int) -> int:
+        return int(self._others[index])
 
     def fingerprint(self) -> str:
-        return digest(self._source.fingerprint(), self._others)
+        return digest(self.source.fingerprint(), self._others)
 
     def annotation(self, index: int) -> Annotation:
-        return self._source.annotation(index)
+        return self.source.annotation(index)
 
     def survey(self) -> Iterable[Annotation]:
-        return self._source.survey()
+        return self.source.survey()

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from hindsight_jax.data.config import Augmentation
 
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 _FILL = 0.5
 _MOVES = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 OPERATIONS = (
@@ -83,7 +83,7 @@ def apply_operations(image: jax.Array, strengths: dict[str, jax.Array]) -> jax.A
     stretch = (strengths["autocontrast"] > 0) & (high > low)
     image = jnp.where(stretch, (image - low) / jnp.where(stretch, high - low, 1), image)
 
-    gray = jnp.sum(image * jnp.array(_LUMA), axis=-1, keepdims=True)
+    gray = jnp.sum(image * jnp.array(LUMA), axis=-1, keepdims=True)
     rows = image + sum(_neighbours(image, 0))
     smooth = (rows + sum(_neighbours(rows, 1)) + 4 * image) / 13
     away_from: dict[str, jax.Array | float] = {

@@ -1,10 +1,9 @@
 """COCO's JSON files of boxes and of captions."""
 
 from hindsight_jax.data.annotations import AnnotatedFiles, Annotation, Text, Thing
-from hindsight_jax.data.entries import Entry, report_left_out, to_number
+from hindsight_jax.data.entries import TICKS, Entry, report_left_out, to_number
 from hindsight_jax.data.image_finder import ImageFinder
 
-_FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 _ENOUGH_TO_JUDGE = 5  # Boxes, before their convention is doubted.
 
 
@@ -74,7 +73,7 @@ def _thing(entry: Entry, name: str, size: tuple[float, float] | None) -> Thing |
         return None
     if size and (x >= size[0] or y >= size[1] or x + width <= 0 or y + height <= 0):
         raise entry.error(f"the bbox {given} lies outside its image of {size[0]:g} x {size[1]:g}")
-    crowd = _FLAGS.get(str(entry.fields.get("iscrowd") or 0).lower())
+    crowd = TICKS.get(str(entry.fields.get("iscrowd") or 0).lower())
     if crowd is None:
         raise entry.error("iscrowd must be 0 or 1")
     filled = entry.number("area") / (width * height) if entry.fields.get("area") else 1.0

@@ -2,21 +2,9 @@
 
 import dataclasses
 
-from hindsight_jax.errors import UserError
+from hindsight_jax.errors import require
 
-
-def _require(holds: bool, field: str, value: object, expected: str) -> None:
-    if not holds:
-        raise UserError(f"{field} must be {expected}, not {value!r}.")
-
-
-def _check_types(config: "DataConfig | Augmentation", section: str) -> None:
-    words = {str: "text", int: "a whole number", float: "a number", bool: "True or False"}
-    for field in dataclasses.fields(config):
-        kind, value = type(field.default), getattr(config, field.name)
-        fits = isinstance(value, (int, float) if kind is float else kind)
-        fits = fits and isinstance(value, bool) == (kind is bool)
-        _require(fits, f"{section}.{field.name}", value, words[kind])
+MOST_STRETCH = 4 / 3  # of a random crop's sides
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,13 +20,14 @@ class DataConfig:
     max_broken: float = 0.01  # Share of unreadable files past which training stops.
 
     def __post_init__(self) -> None:
-        _check_types(self, "data")
-        _require(bool(self.train), "data.train", self.train, "a folder or another data source")
-        _require(0 <= self.holdout < 1, "data.holdout", self.holdout, "at least 0 and below 1")
-        _require(self.workers >= -1, "data.workers", self.workers, "-1 (automatic), 0 or more")
-        _require(
-            0 <= self.max_broken < 1, "data.max_broken", self.max_broken, "at least 0 and below 1"
+        require(self.train, "data.train is empty: give a folder or another data source")
+        require(
+            self.workers >= -1,
+            f"data.workers must be -1 (automatic), 0 or more, not {self.workers}",
         )
+        for name in ("holdout", "max_broken"):
+            value = getattr(self, name)
+            require(0 <= value < 1, f"data.{name} must be at least 0 and below 1, not {value}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +44,6 @@ class Augmentation:
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
-        _check_types(self, "augment")
         for name, holds, expected in [
             ("crop_area", 0 < self.crop_area <= 1, "above 0 and at most 1"),
             ("shift", 0 <= self.shift <= 0.5, "from 0 to 0.5"),
@@ -65,7 +53,7 @@ class Augmentation:
             ("cutmix", 0 <= self.cutmix <= 100, "from 0 to 100"),
             ("label_smoothing", 0 <= self.label_smoothing < 1, "at least 0 and below 1"),
         ]:
-            _require(holds, f"augment.{name}", getattr(self, name), expected)
+            require(holds, f"augment.{name} must be {expected}, not {getattr(self, name)}")
 
     @property
     def changes_pixels(self) -> bool:

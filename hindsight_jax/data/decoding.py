@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hindsight_jax.data.config import MOST_STRETCH
 from hindsight_jax.data.images import BrokenImageError, ImageLike, view_image
 from hindsight_jax.data.resizing import WHOLE, Region
 
 DRAWS = 5  # Uniform numbers that one random region takes.
-_MOST_STRETCH = 4 / 3
 
 
 def random_region(crop_area: float, flip: bool, draws: Sequence[float], aspect: float) -> Region:
@@ -18,7 +18,7 @@ def random_region(crop_area: float, flip: bool, draws: Sequence[float], aspect: 
     area_draw, shape_draw, x_draw, y_draw, flip_draw = draws
     area = crop_area + (1 - crop_area) * area_draw
     # `shape` is the crop's share of the width over its share of the height.
-    shape = min(max(_MOST_STRETCH ** (2 * shape_draw - 1) / aspect, area), 1 / area)
+    shape = min(max(MOST_STRETCH ** (2 * shape_draw - 1) / aspect, area), 1 / area)
     width, height = min(1.0, math.sqrt(area * shape)), min(1.0, math.sqrt(area / shape))
     left, top = x_draw * (1 - width), y_draw * (1 - height)
     right, bottom = min(1.0, left + width), min(1.0, top + height)

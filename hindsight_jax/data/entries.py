@@ -14,6 +14,7 @@ from hindsight_jax.errors import UserError
 logger = logging.getLogger(__name__)
 
 MOST_BYTES = 4 * 2**30  # Visual Genome's largest file has 0.7 GB.
+TICKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _BULKY = ("segmentation", "keypoints", "synsets")
 
 

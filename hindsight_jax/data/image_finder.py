@@ -1,9 +1,8 @@
 """Finds the images that an annotation file names."""
 
 import functools
+import itertools
 import re
-import unicodedata
-from collections.abc import Iterator
 
 from hindsight_jax.data import listing, paths
 from hindsight_jax.errors import UserError
@@ -35,21 +34,12 @@ class ImageFinder:
 
     def find(self, where: str, *names: str) -> tuple[str, int]:
         """The path and the size in bytes of the file that has one of the names."""
-        for folder in self._folders:
-            for name in _spellings(names):
-                if (size := self._sizes_in(folder)(name)) >= 0:
-                    # The next image most likely lies there too.
-                    self._folders.sort(key=lambda other: other != folder)
-                    return paths.join(folder, name), size
+        spellings = [each for name in names for each in listing.spellings(paths.portable(name))]
+        for folder, name in itertools.product(self._folders, spellings):
+            if (size := self._sizes_in(folder)(name)) >= 0:
+                return paths.join(folder, name), size
         searched = ", ".join(folder or "." for folder in self._folders)
         raise UserError(
             f"{where}: there is no image {names[0]!r} in {searched}. If the images lie elsewhere, "
             "give their folder as data.images in training, or as --images."
         )
-
-
-def _spellings(names: tuple[str, ...]) -> Iterator[str]:
-    for name in (name.replace("\\", "/").removeprefix("./") for name in names):
-        yield name
-        if not name.isascii():  # The disk may spell accents the other way.
-            yield from (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))

@@ -51,6 +51,12 @@ def canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def spellings(name: str) -> list[str]:
+    """A name as it is written, and then with its accents in each way that a disk stores them."""
+    forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+    return [name] if name.isascii() else [name, *forms]
+
+
 def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 

@@ -1,6 +1,5 @@
 """Writes a source as a TFDS data set of ArrayRecord shards."""
 
-import collections
 import contextlib
 import itertools
 import logging
@@ -8,7 +7,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +18,7 @@ from tqdm import tqdm
 from hindsight_jax.data import encoding, listing, paths, records, sources
 from hindsight_jax.data.images import BrokenImageError
 from hindsight_jax.data.source import LabelUse, Relabelled, Source, digest
-from hindsight_jax.data.workers import Workers, available_cores
+from hindsight_jax.data.workers import Workers, available_cores, map_ahead
 from hindsight_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -84,17 +82,15 @@ def _open_splits(spec: str, labels: LabelUse) -> dict[str, Source]:
 
 def _encoded(source: Source, max_side: int, workers: int) -> Generator[bytes | str, None, None]:
     """The source's images in order, encoded a little ahead."""
-    with ThreadPoolExecutor(workers or 1) as threads, contextlib.closing(Workers(workers)) as pool:
 
-        def encode(start: int) -> list[bytes | str]:
-            images = source.read(range(start, min(start + _IMAGES_A_CALL, len(source))))[0]
-            return pool.call(encoding.encode_all, images, max_side)
+    def encode(start: int) -> list[bytes | str]:
+        images = source.read(range(start, min(start + _IMAGES_A_CALL, len(source))))[0]
+        return pool.call(encoding.encode_all, images, max_side)
 
-        futures = (threads.submit(encode, i) for i in range(0, len(source), _IMAGES_A_CALL))
-        ahead: collections.deque[Future] = collections.deque(itertools.islice(futures, workers + 2))
-        while ahead:
-            ahead.extend(itertools.islice(futures, 1))
-            yield from ahead.popleft().result()
+    runs = map_ahead(encode, range(0, len(source), _IMAGES_A_CALL), workers + 1)
+    # The processes end first, so that no thread is left waiting for one.
+    with contextlib.closing(runs), contextlib.closing(Workers(workers)) as pool:
+        yield from itertools.chain.from_iterable(runs)
 
 
 def _readable(

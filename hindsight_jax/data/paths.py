@@ -35,6 +35,11 @@ def expand(path: str) -> str:
     return os.path.expanduser(path)  # noqa: PTH111
 
 
+def portable(path: str) -> str:
+    """A path from a file of labels, which may have been written on Windows."""
+    return path.replace("\\", "/").removeprefix("./")
+
+
 def join(folder: str, name: str) -> str:
     """`name` within `folder`, or `name` itself if it is absolute."""
     return name if is_remote(name) else os.path.join(folder, name)  # noqa: PTH118

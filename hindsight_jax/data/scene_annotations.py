@@ -2,18 +2,15 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from hindsight_jax.data import scenes
 from hindsight_jax.data.annotations import Annotated, Annotation, Kind, Text, Thing
-from hindsight_jax.data.images import ImageLike
 from hindsight_jax.data.scene_source import Scenes, open_scenes
 from hindsight_jax.data.scene_wholes import WHOLES
 from hindsight_jax.data.scenes import Relation, Scene, Whole
-from hindsight_jax.data.source import digest
+from hindsight_jax.data.source import Derived, digest
 
 _VERSION = 1  # Raise it when the annotations change, so that runs notice.
 _MOST_WHOLES = {"boxes": 3, "graphs": 2, "captions": 2, "questions": 3}
@@ -37,29 +34,19 @@ def scene_defaults(kind: Kind) -> dict[str, Any]:
     return {"objects": _MOST_WHOLES[kind], "min_scale": 0.35, "max_scale": 0.6}
 
 
-class AnnotatedScenes(Annotated):
+class AnnotatedScenes(Derived, Annotated):
+    source: Scenes
+
     def __init__(self, spec: str, kind: Kind) -> None:
-        self._scenes: Scenes = open_scenes(spec, labelled=False, defaults=scene_defaults(kind))
+        super().__init__(open_scenes(spec, labelled=False, defaults=scene_defaults(kind)))
         self._kind = kind
         self.classes = scenes.CLASSES if kind == "boxes" else ()
 
-    def __len__(self) -> int:
-        return len(self._scenes)
-
-    def name(self, index: int) -> str:
-        return self._scenes.name(index)
-
-    def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], np.ndarray | None]:
-        return self._scenes.read(indices)
-
     def fingerprint(self) -> str:
-        return digest(_VERSION, self._scenes.fingerprint(), self._kind)
-
-    def longest_side(self) -> int | None:
-        return self._scenes.longest_side()
+        return digest(_VERSION, self.source.fingerprint(), self._kind)
 
     def annotation(self, index: int) -> Annotation:
-        where, scene = self.name(index), self._scenes.scene(index, bare=True)
+        where, scene = self.name(index), self.source.scene(index, bare=True)
         if self._kind == "boxes":
             return Annotation(where, tuple(Thing(whole.name, whole.box) for whole in scene.objects))
         if self._kind == "graphs":
@@ -69,7 +56,7 @@ class AnnotatedScenes(Annotated):
 
     def survey(self) -> Iterator[Annotation]:
         """The fullest annotations that there could be, since drawing up all would take seconds."""
-        where, most = f"scenes of {self._kind}", self._scenes.options.objects
+        where, most = f"scenes of {self._kind}", self.source.options.objects
         for name in scenes.CLASSES:
             parts = [WHOLES[name][n].name for n in _LARGE_PARTS[name] if self._kind == "graphs"]
             things = tuple(Thing(each, (0, 0, 1, 1)) for each in [name, *parts] * most)

@@ -24,6 +24,7 @@ class Source(abc.ABC):
 
     classes: tuple[str, ...] = ()
     multilabel: bool = False
+    in_memory: bool = False  # Whether `read` gives pixels, which no other process should be sent.
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -75,37 +76,70 @@ def digest(*parts: object) -> str:
     return hasher.hexdigest()[:16]
 
 
-class Subset(Source):
+class Derived(Source):
+    """The images of another source. A subclass overrides what differs, and may give classes."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.in_memory = source, source.in_memory
+
+    def origin(self, index: int) -> int:
+        """The example's number in the other source."""
+        return index
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def name(self, index: int) -> str:
+        return self.source.name(self.origin(index))
+
+    def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], np.ndarray | None]:
+        images, labels = self.source.read([self.origin(index) for index in indices])
+        return images, labels if self.classes else None
+
+    def fingerprint(self) -> str:
+        return self.source.fingerprint()
+
+    def targets(
+        self, indices: Sequence[int], frames: Sequence[Frame | None]
+    ) -> tuple[Arrays, dict[int, str]]:
+        return self.source.targets([self.origin(i) if i >= 0 else i for i in indices], frames)
+
+    def longest_side(self) -> int | None:
+        return self.source.longest_side()
+
+
+class Subset(Derived):
     """Some examples of another source."""
 
     def __init__(self, source: Source, indices: np.ndarray) -> None:
-        self._source, self._indices = source, indices.astype(np.int64)
+        super().__init__(source)
+        self._indices = indices.astype(np.int64)
         self.classes, self.multilabel = source.classes, source.multilabel
+
+    def origin(self, index: int) -> int:
+        return int(self._indices[index])
 
     def __len__(self) -> int:
         return len(self._indices)
 
-    def name(self, index: int) -> str:
-        return self._source.name(int(self._indices[index]))
-
-    def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], np.ndarray | None]:
-        return self._source.read(self._indices[list(indices)].tolist())
-
     def fingerprint(self) -> str:
-        return digest(self._source.fingerprint(), self._indices)
+        return digest(self.source.fingerprint(), self._indices)
 
     def labels(self) -> np.ndarray:
-        return self._source.labels()[self._indices]
+        return self.source.labels()[self._indices]
 
     def groups(self) -> np.ndarray:
-        return self._source.groups()[self._indices]
+        return self.source.groups()[self._indices]
+
+    longest_side = Source.longest_side  # of its own examples
 
 
-class Relabelled(Source):
+class Relabelled(Derived):
     """Another source, with its labels matched by name to the given classes."""
 
     def __init__(self, source: Source, classes: Sequence[str], multilabel: bool) -> None:
-        self._source, self.classes, self.multilabel = source, tuple(classes), multilabel
+        super().__init__(source)
+        self.classes, self.multilabel = tuple(classes), multilabel
         known = {canonical(name): number for number, name in enumerate(classes)}
         if unknown := [name for name in source.classes if canonical(name) not in known]:
             raise UserError(
@@ -114,33 +148,24 @@ class Relabelled(Source):
             )
         self._numbers = np.array([known[canonical(name)] for name in source.classes], np.int32)
 
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def name(self, index: int) -> str:
-        return self._source.name(index)
-
     def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], np.ndarray | None]:
-        images, labels = self._source.read(indices)
+        images, labels = self.source.read(indices)
         return images, None if labels is None else self._renumber(labels)
 
     def fingerprint(self) -> str:
-        return digest(self._source.fingerprint(), self.classes, self.multilabel)
+        return digest(self.source.fingerprint(), self.classes, self.multilabel)
 
     def labels(self) -> np.ndarray:
-        return self._renumber(self._source.labels())
+        return self._renumber(self.source.labels())
 
     def groups(self) -> np.ndarray:
-        return self._source.groups()
-
-    def longest_side(self) -> int | None:
-        return self._source.longest_side()
+        return self.source.groups()
 
     def _renumber(self, labels: np.ndarray) -> np.ndarray:
         if not self.multilabel:
             return self._numbers[labels]
         present = np.zeros((len(labels), len(self.classes)), bool)
-        if self._source.multilabel:
+        if self.source.multilabel:
             present[:, self._numbers] = labels
         else:
             present[np.arange(len(labels)), self._numbers[labels]] = True

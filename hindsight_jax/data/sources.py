@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from hindsight_jax.data import folders, listing, paths, scene_source, tables
 from hindsight_jax.data.source import Chain, LabelUse, Relabelled, Source
+from hindsight_jax.data.table_rows import TABLE_SUFFIXES
 from hindsight_jax.errors import UserError
-
-__all__ = ["Source", "is_scenes", "open_files", "open_source", "parts_in", "parts_of"]
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ def _part_names(spec: str) -> list[str]:
 
 
 def _is_table(spec: str) -> bool:
-    named = spec.lower().endswith((".csv", ".tsv", ".txt"))
+    named = spec.lower().endswith(TABLE_SUFFIXES)
     return named and paths.exists(spec) and not paths.is_folder(spec)
 
 

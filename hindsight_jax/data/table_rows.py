@@ -15,6 +15,8 @@ PATH_HEADINGS = (
     *("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile"),
     *("imagename", "image", "img", "photo"),
 )
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hindsight_jax.data import listing, paths
+from hindsight_jax.data.entries import TICKS, tidy
 from hindsight_jax.data.folders import Files
 from hindsight_jax.data.source import LabelUse
-from hindsight_jax.data.table_rows import PATH_HEADINGS, heading_key, read_table
+from hindsight_jax.data.table_rows import PATH_HEADINGS, SPREADSHEET_ERROR, heading_key, read_table
 from hindsight_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -21,9 +22,7 @@ _PLURAL = ("labels", "classes", "categories", "tags")
 _GROUP_HEADINGS = ("group", "groupid")
 _PERSON_HEADINGS = ("patient", "patientid", "subjectid")  # Groups, unless a column says otherwise.
 _MISSING = frozenset({"", "-", "?", "-1", "n/a", "na", "nan", "null"})
-_SPREADSHEET_ERROR = re.compile(r"#(n/a|[a-z/0]+[!?])")
-_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_TICKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 class _Entry(NamedTuple):
@@ -64,7 +63,7 @@ class _Columns:
             names = re.split(r"[;|,\n]" if self.plural else r"[;|]", cells[self.label])
             return tuple(dict.fromkeys(filter(None, map(_tidy, names))))
         for number in self.ticks:
-            if cells[number].lower() not in _TICKS:
+            if cells[number].lower() not in TICKS:
                 if not required:
                     self.ticks = []
                     return ()
@@ -72,11 +71,11 @@ class _Columns:
                     f"{self._path} has no column named label, and {self.headings[number]!r} is "
                     f"not a class ticked with 0 or 1 (line {line} has {cells[number]!r})."
                 )
-        return tuple(_tidy(self.headings[i]) for i in self.ticks if _TICKS[cells[i].lower()])
+        return tuple(_tidy(self.headings[i]) for i in self.ticks if TICKS[cells[i].lower()])
 
 
 def _tidy(name: str) -> str:
-    return " ".join(_INVISIBLE.sub("", listing.canonical(name)).split())
+    return tidy(_INVISIBLE.sub("", name))
 
 
 def _loose(name: str) -> str:
@@ -89,7 +88,7 @@ def _loose(name: str) -> str:
 
 def _group(cell: str) -> str:
     name = _loose(_tidy(cell)).casefold()
-    return "" if name in _MISSING or _SPREADSHEET_ERROR.fullmatch(name) else name
+    return "" if name in _MISSING or SPREADSHEET_ERROR.fullmatch(name.upper()) else name
 
 
 def split_names(path: str) -> list[str]:
@@ -105,7 +104,7 @@ def open_table(path: str, labels: LabelUse, multilabel: bool, split: str = "") -
     columns = _Columns(path, table.headings, labelled=labels != "ignore")
     entries: dict[str, _Entry] = {}
     for line, cells in table.rows:
-        name = cells[columns.path].replace("\\", "/").removeprefix("./")
+        name = paths.portable(cells[columns.path])
         if not name:
             raise UserError(f"{path}, line {line}: there is no image path.")
         entry = _Entry(
@@ -170,11 +169,10 @@ def _choose_split(
 def _locate(path: str, root: str, entries: dict[str, _Entry]) -> tuple[listing.Names, np.ndarray]:
     names, sizes, size_of = listing.Names(), [], listing.size_finder(root)
     for written, entry in entries.items():
-        name, size = written, size_of(written)
-        if size < 0:  # The disk may spell accents the other way.
-            spellings = (unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
-            size, name = max((size_of(spelling), spelling) for spelling in spellings)
-        if size < 0:
+        for name in listing.spellings(written):
+            if (size := size_of(name)) >= 0:
+                break
+        else:
             raise UserError(
                 f"{path}, line {entry.line}: there is no file {paths.join(root, written)!r}. "
                 "Paths are absolute, or relative to the folder of the CSV."
@@ -212,7 +210,8 @@ def _check_labels(path: str, lines: dict[str, int], plural: bool, several: bool)
     for label, line in lines.items():
         where, key = f"{path}, line {line}", label.casefold()
         # -1 beside 1 alone is the usual way to write two classes.
-        if (key in _MISSING and set(lines) != {"-1", "1"}) or _SPREADSHEET_ERROR.fullmatch(key):
+        missing = key in _MISSING and set(lines) != {"-1", "1"}
+        if missing or SPREADSHEET_ERROR.fullmatch(label.upper()):
             raise UserError(
                 f"{where}: {label!r} marks a missing label. Label the image, remove the row, or "
                 "give the class another name."

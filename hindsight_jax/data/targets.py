@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hindsight_jax.data.annotations import FRACTIONS, Annotated, Annotation
-from hindsight_jax.data.images import BrokenImageError, Frame, ImageLike
-from hindsight_jax.data.source import Arrays, Source, few
+from hindsight_jax.data.images import BrokenImageError, Frame
+from hindsight_jax.data.source import Arrays, Derived, few
 from hindsight_jax.errors import UserError, require
 
 logger = logging.getLogger(__name__)
@@ -17,11 +17,10 @@ logger = logging.getLogger(__name__)
 _SHAPE_TOLERANCE = 0.02
 
 
-class Targets(Source):
+class Targets(Derived):
     """An annotated source whose batches hold its annotations."""
 
-    def __init__(self, source: Annotated) -> None:
-        self.source = source
+    source: Annotated
 
     @abc.abstractmethod
     def blank(self, count: int) -> Arrays:
@@ -30,24 +29,6 @@ class Targets(Source):
     @abc.abstractmethod
     def fill(self, row: Arrays, index: int, frame: Frame) -> None:
         """Write one example into its row of each array."""
-
-    def image_of(self, index: int) -> int:
-        return index
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def name(self, index: int) -> str:
-        return self.source.name(self.image_of(index))
-
-    def read(self, indices: Sequence[int]) -> tuple[list[ImageLike], None]:
-        return self.source.read([self.image_of(index) for index in indices])[0], None
-
-    def fingerprint(self) -> str:
-        return self.source.fingerprint()
-
-    def longest_side(self) -> int | None:
-        return self.source.longest_side()
 
     def targets(
         self, indices: Sequence[int], frames: Sequence[Frame | None]

@@ -8,15 +8,20 @@ from hindsight_jax.data import entries
 from hindsight_jax.data.annotations import AnnotatedFiles, Annotation, Kind, Text
 from hindsight_jax.data.entries import Entry, clean_text
 from hindsight_jax.data.image_finder import ImageFinder
-from hindsight_jax.data.table_rows import PATH_HEADINGS, heading_key, read_table
+from hindsight_jax.data.table_rows import (
+    PATH_HEADINGS,
+    SPREADSHEET_ERROR,
+    TABLE_SUFFIXES,
+    heading_key,
+    read_table,
+)
 from hindsight_jax.data.vqa import answers_in
 from hindsight_jax.errors import UserError, require
 
 LINE_SUFFIXES = (".jsonl", ".ndjson")
-SUFFIXES = (".csv", ".tsv", ".txt", *LINE_SUFFIXES)
+SUFFIXES = (*TABLE_SUFFIXES, *LINE_SUFFIXES)
 # By preference. "label" is the second column of a file without a header.
 _CAPTIONS = ("caption", "captions", "text", "description", "comment", "sentence", "label")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
 def read_rows(path: str) -> Iterator[Entry]:
@@ -30,7 +35,7 @@ def read_rows(path: str) -> Iterator[Entry]:
         raise UserError(f"{path} has two columns named {repeated!r}. Give each text its own row.")
     for number, cells in table.rows:
         row = Entry(dict(zip(table.headings, cells, strict=True)), f"{path}, line {number}")
-        if error := next(filter(_SPREADSHEET_ERROR.fullmatch, cells), None):
+        if error := next(filter(SPREADSHEET_ERROR.fullmatch, cells), None):
             raise row.error(f"{error!r} is a spreadsheet's error")
         yield row
 

@@ -112,12 +112,12 @@ class QuestionTargets(_TextTargets):
     def __len__(self) -> int:
         return len(self.source if self._places is None else self._places)
 
-    def image_of(self, index: int) -> int:
+    def origin(self, index: int) -> int:
         return index if self._places is None else int(self._places[index, 0])
 
     def questions(self, index: int) -> Sequence[Text]:
         start = 0 if self._places is None else int(self._places[index, 1])
-        return self.source.annotation(self.image_of(index)).texts[start : start + self.most_texts]
+        return self.source.annotation(self.origin(index)).texts[start : start + self.most_texts]
 
     def blank(self, count: int) -> Arrays:
         shape = count, self.most_texts, self._most_answers

@@ -6,6 +6,7 @@ once and their memory is independent of the data. Each ends when its socket to t
 which the kernel does however the trainer dies.
 """
 
+import collections
 import contextlib
 import os
 import queue
@@ -13,7 +14,8 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -35,6 +37,20 @@ def own_cores() -> list[int]:
 
 def available_cores() -> int:
     return min(len(own_cores()), _MOST_WORKERS)
+
+
+def map_ahead(
+    function: Callable[[Any], T], items: Iterable[Any], threads: int
+) -> Generator[T, None, None]:
+    """Results in order. `Executor.map` would take every item at once, and keep every result."""
+    running: collections.deque[Future[T]] = collections.deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 class WorkerDiedError(UserError):

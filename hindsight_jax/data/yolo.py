@@ -84,7 +84,7 @@ def _images(place: str) -> Iterator[str]:
         yield from (paths.join(place, name) for name in listing.list_images(place, (".txt",)))
         return
     for number, line in read_lines(place):
-        image = paths.join(paths.parent(place), line.replace("\\", "/").removeprefix("./"))
+        image = paths.join(paths.parent(place), paths.portable(line))
         require(paths.exists(image), f"{place}, line {number}: there is no file {image}.")
         yield image
 

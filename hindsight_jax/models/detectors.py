@@ -51,6 +51,11 @@ def anchors_of(graph: Graph) -> tuple[jax.Array, jax.Array]:
     return anchors, valid.repeat(count, axis=1)
 
 
+def node_widths(inputs: int, width: int, depth: int, classes: int) -> list[int]:
+    """Of a `NodeDetector`, from its input to its output."""
+    return [inputs, *[2 * width] * depth, len(ANCHOR_SCALES) * (5 + classes)]
+
+
 class NodeDetector(nnx.Module):
     """Each node's own guesses, relative to its patch."""
 
@@ -58,10 +63,9 @@ class NodeDetector(nnx.Module):
         self, encoder: Encoder, width: int, depth: int, classes: int, rngs: nnx.Rngs
     ) -> None:
         linear = functools.partial(nnx.Linear, dtype=encoder.dtype, rngs=rngs)
-        widths = [encoder.spec.width, *[2 * width] * depth]
+        *widths, outputs = node_widths(encoder.spec.width, width, depth, classes)
         self.hidden = nnx.List(itertools.starmap(linear, itertools.pairwise(widths)))
         # Neighbouring pixels of a large canvas are the same number in bfloat16.
-        outputs = len(ANCHOR_SCALES) * (5 + classes)
         self.output = nnx.Linear(widths[-1], outputs, kernel_init=_SMALL, rngs=rngs)
 
     def __call__(self, graph: Graph) -> Guesses:

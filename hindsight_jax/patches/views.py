@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_MOST_STRETCH = 4 / 3
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+from hindsight_jax.data.augment import LUMA
+from hindsight_jax.data.config import MOST_STRETCH
 
 
 def draw_region(key: jax.Array, least_area: float, flip: bool) -> jax.Array:
     """Left, top, right, bottom, as fractions of the image. Left is past right in a flip."""
     size, shape, x, y, side = jax.random.uniform(key, (5,))
     area = least_area + (1 - least_area) * size
-    stretch = jnp.clip(_MOST_STRETCH ** (2 * shape - 1), area, 1 / area)
+    stretch = jnp.clip(MOST_STRETCH ** (2 * shape - 1), area, 1 / area)
     width, height = jnp.sqrt(area * stretch), jnp.sqrt(area / stretch)
     left, top = x * (1 - width), y * (1 - height)
     region = jnp.stack([left, top, left + width, top + height])
@@ -39,9 +39,10 @@ def recolour(key: jax.Array, image: jax.Array, strength: float) -> jax.Array:
     *draws, gray = jax.random.uniform(key, (5,))
     brightness, contrast, saturation, hue = (strength * (2 * draw - 1) for draw in draws)
     angle, identity = hue * jnp.pi / 2, np.eye(3, dtype=np.float32)
+    luma = np.array(LUMA, np.float32)[:, None]
     across = (np.roll(identity, 1, 1) - np.roll(identity, -1, 1)) / np.sqrt(3)
-    turned = (identity - _LUMA) @ (jnp.cos(angle) * identity + jnp.sin(angle) * across)
-    matrix = _LUMA + jnp.where(gray < strength / 2, 0, 1 + saturation) * turned
+    turned = (identity - luma) @ (jnp.cos(angle) * identity + jnp.sin(angle) * across)
+    matrix = luma + jnp.where(gray < strength / 2, 0, 1 + saturation) * turned
     # A CPU is slow to reduce or multiply over an axis of three.
     mixed = sum(image[..., channel, None] * matrix[channel] for channel in range(3))
     return jnp.clip((1 + brightness) * (0.5 + (1 + contrast) * (mixed - 0.5)), 0, 1)

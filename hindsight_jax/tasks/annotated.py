@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,7 +11,6 @@ import numpy as np
 
 from hindsight_jax.data.annotated_sources import open_annotated_splits
 from hindsight_jax.data.annotations import Annotated, Kind
-from hindsight_jax.data.augment import distort, to_canvas
 from hindsight_jax.data.config import Augmentation, DataConfig
 from hindsight_jax.data.source import Source
 from hindsight_jax.data.splits import Splits
@@ -18,12 +18,21 @@ from hindsight_jax.data.targets import Targets
 from hindsight_jax.errors import require
 from hindsight_jax.models.decoder import DecoderSize
 from hindsight_jax.models.encoder import Graph
+from hindsight_jax.models.flops import decoder_flops
 from hindsight_jax.models.model import Model
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.cutting import Patches
 from hindsight_jax.storage.description import Description
 from hindsight_jax.tasks.kinds import kind_of
-from hindsight_jax.tasks.task import Batch, Labels, Phase, Task, Term, example_keys, head_first
+from hindsight_jax.tasks.task import (
+    Batch,
+    Labels,
+    Phase,
+    Task,
+    Term,
+    distorted_canvases,
+    head_first,
+)
 
 Arrays = dict[str, jax.Array]
 # From one example's row of `evaluate` to plain JSON: one dict, or one for each question.
@@ -77,6 +86,11 @@ class AnnotatedTask(Task):
     def decoder(self) -> DecoderSize:
         return DecoderSize(self.decoder_width, self.decoder_depth, self.decoder_heads)
 
+    def layer_flops(self, spec: EncoderSpec, rows: int) -> int:
+        """Of the decoder's layers. A decoder of no layers is the pixel decoder's two ends."""
+        count = functools.partial(decoder_flops, spec, rows, self.decoder_width, dropped=0)
+        return count(self.decoder_depth) - count(0)
+
     def check(self, spec: EncoderSpec, augment: Augmentation) -> None:
         super().check(spec, augment)
         for field in ("shift", "mixup", "cutmix"):
@@ -125,9 +139,7 @@ class AnnotatedTask(Task):
         }
 
     def _augmented(self, model: Model, batch: Batch, augment: Augmentation) -> Graph:
-        canvases = jax.vmap(lambda key, canvas: distort(key, canvas, augment, moves=False))(
-            example_keys(batch, 0), to_canvas(batch["image"], model.encoder.spec.canvas)
-        )
+        canvases = distorted_canvases(batch, model.encoder.spec.canvas, augment, moves=False)
         return self.encode(model, batch, canvases)
 
 

@@ -15,12 +15,13 @@ from hindsight_jax.data.answers import commonest_answers
 from hindsight_jax.data.text_targets import QuestionTargets
 from hindsight_jax.errors import require, require_at_least
 from hindsight_jax.models.encoder import Encoder, Graph
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.models.text_heads import Answerer
 from hindsight_jax.tasks.annotated import Arrays, Describe, Wishes, covers, rounded
 from hindsight_jax.tasks.scoring import Scorer
 from hindsight_jax.tasks.task import Batch, Labels, Term
 from hindsight_jax.tasks.text_scoring import AnswerScorer
-from hindsight_jax.tasks.texts import TextTask, tokenizer_of
+from hindsight_jax.tasks.texts import USUAL_TOKENS, TextTask, tokenizer_of
 
 logger = logging.getLogger(__name__)
 
@@ -32,9 +33,7 @@ class Answering(TextTask):
     reads: ClassVar[Kind] = "questions"
     truth: ClassVar[tuple[str, ...]] = ("answers", "credits", "kinds")
 
-    texts_per_image: int = (
-        8  # They share the image's graph. An image with more is several examples.
-    )
+    texts_per_image: int = 8  # They share its graph. An image with more is several examples.
     most_answers: int = 3129  # the usual count for VQA v2
 
     def __post_init__(self) -> None:
@@ -62,6 +61,10 @@ class Answering(TextTask):
 
     def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> Answerer:
         return Answerer(encoder, self.decoder, self.end_token(labels), len(labels.classes), rngs)
+
+    def head_flops(self, spec: EncoderSpec, labels: Labels) -> int:
+        logits = 2 * self.texts_per_image * self.decoder_width * len(labels.classes)
+        return self.layer_flops(spec, self.texts_per_image * USUAL_TOKENS) + logits
 
     def head_losses(
         self, head: Answerer, graph: Graph, batch: Batch, smoothing: float

@@ -14,12 +14,13 @@ from hindsight_jax.data.text_targets import CaptionTargets
 from hindsight_jax.errors import require, require_at_least
 from hindsight_jax.models.detectors import take
 from hindsight_jax.models.encoder import Encoder, Graph
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.models.text_heads import Captioner
 from hindsight_jax.tasks.annotated import Arrays, Describe, Wishes
 from hindsight_jax.tasks.scoring import Scorer
 from hindsight_jax.tasks.task import Batch, Labels, Term, example_keys
 from hindsight_jax.tasks.text_scoring import CaptionScorer
-from hindsight_jax.tasks.texts import TextTask, tokenizer_of
+from hindsight_jax.tasks.texts import USUAL_TOKENS, TextTask, tokenizer_of
 
 MOST_BEAMS = 64
 
@@ -48,6 +49,10 @@ class Captioning(TextTask):
     def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> Captioner:
         end = self.end_token(labels)
         return Captioner(encoder, self.decoder, end, end + 1, rngs)
+
+    def head_flops(self, spec: EncoderSpec, labels: Labels) -> int:
+        rows = self.texts_per_image * USUAL_TOKENS
+        return self.layer_flops(spec, rows) + 2 * rows * self.decoder_width * self.end_token(labels)
 
     def head_losses(
         self, head: Captioner, graph: Graph, batch: Batch, smoothing: float

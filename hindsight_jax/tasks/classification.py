@@ -31,6 +31,12 @@ from hindsight_jax.tasks.task import (
 _STATISTICS_EXAMPLES = 512
 
 
+def cross_entropy(logits: jax.Array, targets: jax.Array, multilabel: bool) -> jax.Array:
+    if multilabel:
+        return optax.sigmoid_binary_cross_entropy(logits, targets).sum(-1)
+    return optax.softmax_cross_entropy(logits, targets)
+
+
 class Classifier(nnx.Module):
     def __init__(self, width: int, labels: Labels, rngs: nnx.Rngs) -> None:
         self.class_count, self.multilabel = len(labels.classes), labels.multilabel
@@ -53,13 +59,11 @@ class Classifier(nnx.Module):
         return jax.nn.sigmoid(logits) if self.multilabel else jax.nn.softmax(logits)
 
     def loss(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
-        if self.multilabel:
-            return optax.sigmoid_binary_cross_entropy(logits, targets).sum(-1)
-        return optax.softmax_cross_entropy(logits, targets)
+        return cross_entropy(logits, targets, self.multilabel)
 
 
 class ScoredByClass:
-    """For a task whose `evaluate` gives "probabilities"."""
+    """For a task whose `evaluate` and `outputs` give "probabilities"."""
 
     def scorer(self, labels: Labels) -> Scorer:
         return (MultilabelScorer if labels.multilabel else ClassScorer)(labels.classes)
@@ -125,12 +129,16 @@ class Classification(ScoredByClass, Task):
         """The graph of the distorted and mixed images, and their targets."""
         canvases, targets = mix(
             example_keys(batch, 1),
-            distorted_canvases(batch, model.encoder.spec, augment),
+            distorted_canvases(batch, model.encoder.spec.canvas, augment),
             label_targets(batch["label"], model.head.class_count, augment.label_smoothing),
             batch["valid"],
             augment,
         )
         return self.encode(model, batch, canvases), targets
+
+    def outputs(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
+        outputs, head = super().outputs(model, batch), model.head
+        return outputs | {"probabilities": head.probabilities(head(outputs["embeddings"]))}
 
     def evaluate(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
         """Without labels in the batch, this is prediction."""

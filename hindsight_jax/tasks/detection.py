@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -16,8 +18,9 @@ from hindsight_jax.data.source import Source
 from hindsight_jax.data.targets import BoxTargets
 from hindsight_jax.errors import require, require_at_least
 from hindsight_jax.models.boxes import suppress
-from hindsight_jax.models.detectors import Guesses, NodeDetector, take
+from hindsight_jax.models.detectors import Guesses, NodeDetector, node_widths, take
 from hindsight_jax.models.encoder import Encoder, Graph
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks.annotated import AnnotatedTask, Arrays, Describe, Wishes, covers, rounded
 from hindsight_jax.tasks.box_losses import node_terms, truth_in
 from hindsight_jax.tasks.box_scoring import BoxScorer, in_pixels
@@ -73,6 +76,10 @@ class BoxTask(AnnotatedTask):
         """The settings that limit the objects in an image."""
         return {"detections": self.detections}
 
+    def node_flops(self, spec: EncoderSpec, labels: Labels, depth: int) -> int:
+        widths = node_widths(spec.width, self.decoder_width, depth, len(labels.classes))
+        return 2 * spec.node_count * sum(map(math.prod, itertools.pairwise(widths)))
+
     def scorer(self, labels: Labels) -> Scorer:
         return BoxScorer(labels.classes)
 
@@ -108,6 +115,9 @@ class Detection(BoxTask):
     def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> NodeDetector:
         classes = len(labels.classes)
         return NodeDetector(encoder, self.decoder_width, self.decoder_depth, classes, rngs)
+
+    def head_flops(self, spec: EncoderSpec, labels: Labels) -> int:
+        return self.node_flops(spec, labels, self.decoder_depth)
 
     def head_losses(
         self, head: NodeDetector, graph: Graph, batch: Batch, smoothing: float

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from hindsight_jax.data.augment import distort, mix, to_canvas
+from hindsight_jax.data.augment import mix, to_canvas
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.data.splits import Splits
 from hindsight_jax.errors import UserError, require, require_at_least
@@ -17,11 +17,20 @@ from hindsight_jax.models.boxes import intersection
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.model import Model
 from hindsight_jax.models.readouts import read_out
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.cutting import PATCH_FIELDS, Patches
 from hindsight_jax.storage.description import Description
 from hindsight_jax.storage.stored import StoredModel, open_model
 from hindsight_jax.tasks.scoring import NeighbourScorer, Scorer
-from hindsight_jax.tasks.task import Batch, Labels, Phase, Task, Term, example_keys
+from hindsight_jax.tasks.task import (
+    Batch,
+    Labels,
+    Phase,
+    Task,
+    Term,
+    distorted_canvases,
+    example_keys,
+)
 
 
 class Projections(nnx.Module):
@@ -41,6 +50,7 @@ class Distillation(Task):
     """The trainer puts the teacher's encoder in `model.teacher`. A loaded model has none."""
 
     labelled: ClassVar[bool] = False
+    path_fields: ClassVar[tuple[str, ...]] = ("teacher",)
 
     teacher: str = ""
     node_weight: float = 1.0
@@ -61,8 +71,20 @@ class Distillation(Task):
         except UserError as error:
             raise UserError(f"task.teacher: {error}") from error
 
+    def input_canvas(self, spec: EncoderSpec) -> int:
+        return max(spec.canvas, self.stored_teacher.description.spec().canvas)
+
     def labels(self, splits: Splits, init: Description | None) -> Labels:
         return Labels(tables={"teacher": self.teacher_table()})
+
+    def check_labels(self, labels: Labels) -> None:
+        """A teacher that is a run may have trained on since the student began."""
+        old, new = labels.tables["teacher"], self.teacher_table()
+        changes = [f"{n} was {old.get(n)} and is now {new[n]}" for n in new if old.get(n) != new[n]]
+        require(
+            not changes,
+            f"the teacher {self.teacher} has changed since this run began: {'; '.join(changes)}",
+        )
 
     def teacher_table(self) -> dict[str, Any]:
         """What the student keeps of its teacher: enough to build its head, and to see a change."""
@@ -141,8 +163,7 @@ def features_within(boxes: jax.Array, graph: Graph) -> jax.Array:
 
 def _views(batch: Batch, augment: Augmentation) -> jax.Array:
     """Augmented, from 0 to 255, at the size that the host sent. Both models' canvases are of it."""
-    views = to_canvas(batch["image"], batch["image"].shape[1])
-    views = jax.vmap(lambda key, x: distort(key, x, augment))(example_keys(batch, 0), views)
+    views = distorted_canvases(batch, batch["image"].shape[1], augment)
     no_labels = jnp.zeros((len(views), 1))
     return 255 * mix(example_keys(batch, 1), views, no_labels, batch["valid"], augment)[0]
 

@@ -3,15 +3,13 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
-from jax.experimental import multihost_utils
 
 from hindsight_jax.data.augment import label_targets
 from hindsight_jax.data.config import Augmentation
@@ -21,7 +19,8 @@ from hindsight_jax.models.codebook_spec import CODEBOOK_PRESETS, CodebookSpec
 from hindsight_jax.models.model import Skeleton
 from hindsight_jax.models.pooling_head import HeadSpec, PoolingHead, PoolingModel
 from hindsight_jax.storage.description import Description
-from hindsight_jax.tasks.classification import ScoredByClass, standard_scale
+from hindsight_jax.tasks.classification import ScoredByClass, cross_entropy, standard_scale
+from hindsight_jax.tasks.sampling import host_sample, on_host
 from hindsight_jax.tasks.task import BaseTask, Batch, Labels, Phase, Term, example_keys
 
 logger = logging.getLogger(__name__)
@@ -29,6 +28,7 @@ logger = logging.getLogger(__name__)
 MAPS = ("head.pooling.", "head.units.")
 CLASSIFIER = ("head.projection.", "head.hidden.", "head.logits.")
 _CODEBOOK_IMAGES, _CODEBOOK_BYTES = 10_000, 2**28  # the most that patches are drawn from
+_FREE_FIELDS = {"image_height", "image_width", "stride", "cell", "cell_pooling"}  # of a codebook
 _STATISTICS_EXAMPLES = 2048
 _RETRAINING_SHARE = 1 / 3  # of the steps, after trimming
 
@@ -66,13 +66,7 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
 
     def stored_spec(self, description: Description, **changes: Any) -> CodebookSpec:
         stored, spec = description.codebook_spec(), description.codebook_spec(**changes)
-        for name in set(changes) - {
-            "image_height",
-            "image_width",
-            "stride",
-            "cell",
-            "cell_pooling",
-        }:
+        for name in set(changes) - _FREE_FIELDS:
             require(
                 getattr(stored, name) == getattr(spec, name),
                 f"its codebook was learned with model.{name}={getattr(stored, name)}, "
@@ -111,6 +105,10 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
         columns = spec.patch_values + spec.codewords // (1 + spec.mirrored)
         return 2 * math.prod(spec.positions) * spec.patch_values * columns
 
+    def node_values(self, spec: CodebookSpec, platform: str) -> int:
+        """A CPU holds the codes of one image at a time."""
+        return spec.code_width * (1 if platform == "cpu" else spec.cell**2)
+
     def embedding_width(self, spec: CodebookSpec) -> int:
         return (self.keep_maps or self.maps) * spec.code_width
 
@@ -145,7 +143,7 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
         if not model.encoder.is_learned:
             most = min(_CODEBOOK_IMAGES, math.ceil(_CODEBOOK_BYTES / (3 * spec.canvas**2)))
             logger.info("learning %d codewords", spec.codewords)
-            sample = _sample(batches, most, lambda b: {"image": b["image"], "seed": b["seed"]})
+            sample = host_sample(batches, most, lambda b: {"image": b["image"], "seed": b["seed"]})
             model.encoder.learn(sample_patches(spec, sample))
         if not self.phases(2**20)[0].remembers:
             self.calibrate(model, batches)
@@ -196,7 +194,7 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
     def files(self, model: PoolingModel) -> dict[str, bytes]:
         from hindsight_jax.figures.pooling import codebook_picture, maps_picture  # slow to import
 
-        model, spec = _on_host(model), model.encoder.spec
+        model, spec = on_host(model), model.encoder.spec
         before, after = (
             np.asarray(pooling.weights()).reshape(-1, *spec.grid)
             for pooling in (self.first_pooling(spec.grid), model.head.pooling)
@@ -230,9 +228,7 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
         targets = label_targets(batch["label"], logits.shape[1], smoothing)
         if self.loss == "squared_error":
             return jnp.square(jax.nn.sigmoid(logits) - targets).sum(-1) / 2
-        if model.multilabel:
-            return optax.sigmoid_binary_cross_entropy(logits, targets).sum(-1)
-        return optax.softmax_cross_entropy(logits, targets)
+        return cross_entropy(logits, targets, model.multilabel)
 
     def _probabilities(self, model: PoolingModel, logits: jax.Array) -> jax.Array:
         if model.multilabel:
@@ -243,11 +239,11 @@ class Pooling(ScoredByClass, BaseTask, HeadSpec):
 
     def _sample_pooled(self, model: PoolingModel, batches: Iterator[Batch]) -> jax.Array:
         pool = jax.jit(lambda model, batch: {"pooled": self._training_view(model, batch)[0]})
-        sample = _sample(batches, _STATISTICS_EXAMPLES, lambda batch: pool(model, batch))
+        sample = host_sample(batches, _STATISTICS_EXAMPLES, lambda batch: pool(model, batch))
         return jnp.asarray(sample["pooled"])
 
     def _trim(self, model: PoolingModel, batches: Iterator[Batch]) -> None:
-        head = _on_host(model.head)
+        head = on_host(model.head)
         inputs = np.asarray(head.inputs(self._sample_pooled(model, batches))).swapaxes(0, 1)
         inputs = inputs.reshape(self.maps, -1)
         head.trim(self.keep_maps, np.float64(inputs @ inputs.T) / inputs.shape[1])
@@ -271,31 +267,3 @@ def _codes(codebook: Codebook, batch: Batch, flipped: jax.Array) -> jax.Array:
     if codebook.spec.mirrored:
         codes = jnp.where(flipped[:, None, None], codebook.mirror(codes), codes)
     return codes * codebook.unit[...] if "cells" in batch else codes
-
-
-def _sample(
-    batches: Iterator[Batch], most: int, rows_of: Callable[[Batch], Batch]
-) -> dict[str, np.ndarray]:
-    """`rows_of(batch)` on the host: for `most` valid examples, or each once if there are fewer."""
-    parts, seen = [], set[int]()
-    for batch in batches:
-        indices, valid, rows = _on_host((batch["index"], batch["valid"], rows_of(batch)))
-        fresh = []
-        for row in np.flatnonzero(valid):
-            if len(seen) < most and indices[row] not in seen:
-                seen.add(indices[row])
-                fresh.append(row)
-        parts.append({name: values[fresh] for name, values in rows.items()})
-        if len(seen) == most or (valid.any() and not fresh):
-            break
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _on_host(tree: Any) -> Any:
-    """Whole NumPy arrays, also of those that several hosts share."""
-
-    def whole(array: Any) -> np.ndarray:
-        shared = isinstance(array, jax.Array) and not array.is_fully_addressable
-        return multihost_utils.process_allgather(array, tiled=True) if shared else np.asarray(array)
-
-    return jax.tree.map(whole, tree)

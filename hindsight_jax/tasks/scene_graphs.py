@@ -14,8 +14,10 @@ from flax import nnx
 
 from hindsight_jax.data.annotations import Annotated, Kind
 from hindsight_jax.errors import require, require_at_least
+from hindsight_jax.models.boxes import PAIR_FEATURES
 from hindsight_jax.models.detectors import RelationHead, SetDetector, take
 from hindsight_jax.models.encoder import Encoder, Graph
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks.annotated import Arrays, Describe, Wishes, covers, rounded
 from hindsight_jax.tasks.box_losses import truth_in
 from hindsight_jax.tasks.box_scoring import RANKS, GraphScorer
@@ -65,8 +67,17 @@ class SceneGraphs(SetDetection):
         labels = Labels(tuple(classes), tables={"predicates": predicates})
         return self.with_queries(labels, source, earlier)
 
+    def predicates(self, labels: Labels) -> list[str]:
+        return labels.tables.get("predicates", [""] * self.most_predicates)  # A plan may lack them.
+
+    def head_flops(self, spec: EncoderSpec, labels: Labels) -> int:
+        """Training pairs up the fullest image's objects, which are about half of the queries."""
+        objects, width = self.query_count(labels) // 2, self.decoder_width
+        each = 2 * width + objects * (PAIR_FEATURES + len(self.predicates(labels)))
+        return super().head_flops(spec, labels) + 2 * objects * width * each
+
     def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> GraphHead:  # type: ignore[override]
-        predicates = labels.tables.get("predicates", [""] * self.most_predicates)
+        predicates = self.predicates(labels)
         relations = RelationHead(self.decoder_width, len(predicates), encoder.dtype, rngs)
         return GraphHead(super().build_head(encoder, labels, rngs), relations, mirrors(predicates))
 

@@ -126,8 +126,13 @@ class MultilabelScorer(MeanScorer):
         self._truth.append(truth)
 
     def result(self) -> dict[str, Any]:
+        from sklearn.metrics import average_precision_score  # slow to import
+
         scores, truth = np.concatenate(self._scores).T, np.concatenate(self._truth).T
-        precisions = list(map(average_precision, scores, truth))
+        precisions = [
+            float(average_precision_score(positives, own)) if positives.any() else None
+            for positives, own in zip(truth, scores, strict=True)
+        ]
         present = [precision for precision in precisions if precision is not None]
         return {
             "mean_average_precision": _ratio(sum(present), len(present)) or 0.0,
@@ -137,14 +142,6 @@ class MultilabelScorer(MeanScorer):
                 for name, positives, precision in zip(self._classes, truth, precisions, strict=True)
             },
         }
-
-
-def average_precision(scores: np.ndarray, truth: np.ndarray) -> float | None:
-    """The mean, over the positives, of the precision among all that score at least as high."""
-    positives = np.sort(scores[truth])
-    found = len(positives) - np.searchsorted(positives, positives)
-    retrieved = len(scores) - np.searchsorted(np.sort(scores), positives)
-    return _ratio(np.sum(found / retrieved), len(positives))
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -11,6 +11,7 @@ from hindsight_jax.data.targets import BoxTargets
 from hindsight_jax.errors import require_at_least
 from hindsight_jax.models.detectors import Found, SetDetector
 from hindsight_jax.models.encoder import Encoder, Graph
+from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks import box_losses
 from hindsight_jax.tasks.annotated import Arrays
 from hindsight_jax.tasks.box_losses import Truth
@@ -41,10 +42,17 @@ class SetDetection(BoxTask):
     def room(self, labels: Labels) -> dict[str, int]:
         return super().room(labels) | {"queries": labels.tables["queries"]}
 
+    def query_count(self, labels: Labels) -> int:
+        return labels.tables.get("queries", self.queries or self.detections)  # A plan may lack it.
+
     def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> SetDetector:
-        # A plan may be made without the data.
-        queries = labels.tables.get("queries", self.queries or self.detections)
+        queries = self.query_count(labels)
         return SetDetector(encoder, self.decoder, queries, len(labels.classes), rngs)
+
+    def head_flops(self, spec: EncoderSpec, labels: Labels) -> int:
+        queries, width, depth = self.query_count(labels), self.decoder_width, self.decoder_depth
+        ends = 2 * queries * width * (spec.width + width + depth * (5 + len(labels.classes)))
+        return self.node_flops(spec, labels, 1) + self.layer_flops(spec, queries) + ends
 
     def head_losses(
         self, head: SetDetector, graph: Graph, batch: Batch, smoothing: float

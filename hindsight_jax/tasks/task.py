@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,9 @@ from hindsight_jax.models.readouts import (
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import Description
 from hindsight_jax.tasks.scoring import MeanScorer, Scorer
+
+if TYPE_CHECKING:
+    from hindsight_jax.storage.stored import StoredModel
 
 Batch = Mapping[str, jax.Array]  # see data.pipeline
 READOUT_WEIGHTS = "head.readout."  # how the names of a learned readout's begin
@@ -82,12 +85,15 @@ class BaseTask(abc.ABC):
     """All that the trainer knows of a task, whatever its encoder. Its fields are `config.task.*`.
 
     A model is a module with an `encoder` and a `head`. A spec is a dataclass, whose fields are
-    `config.model.*`, with a `canvas` and a `node_count`.
+    `config.model.*`, with a `canvas` and a `node_count`. If it is `threaded`, one device takes
+    several batches at once in inference.
     """
 
     labelled: ClassVar[bool] = True
     spec_class: ClassVar[type]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    layout_fields: ClassVar[tuple[str, ...]] = ()  # the spec's, on which no weight depends
+    path_fields: ClassVar[tuple[str, ...]] = ()  # its own that may name files, which exports omit
 
     @abc.abstractmethod
     def skeleton(
@@ -108,6 +114,27 @@ class BaseTask(abc.ABC):
     @abc.abstractmethod
     def embedding_width(self, spec: Any) -> int: ...
 
+    @abc.abstractmethod
+    def node_values(self, spec: Any, platform: str) -> int:
+        """About how many numbers inference holds at once for each node."""
+
+    @abc.abstractmethod
+    def outputs(self, model: Any, batch: Batch) -> dict[str, jax.Array]:
+        """What a loaded model gives: "embeddings" and, from a classifier, "probabilities"."""
+
+    def head_flops(self, spec: Any, labels: Labels) -> int:
+        """What a head whose size follows the data adds to `flops`."""
+        return 0
+
+    @property
+    def stored_teacher(self) -> "StoredModel | None":
+        """Training puts its encoder in `model.teacher`, and neither trains nor saves it."""
+        return None
+
+    def input_canvas(self, spec: Any) -> int:
+        """The largest side at which training reads an image."""
+        return spec.canvas
+
     def resolved(self, spec: Any) -> Self:
         """The task as it is stored, with each "auto" replaced."""
         return self
@@ -124,6 +151,9 @@ class BaseTask(abc.ABC):
     def labels(self, splits: Splits, init: Description | None) -> Labels:
         """Asked once for a new run, and stored with the model."""
         return Labels(tuple(splits.classes), splits.multilabel) if self.labelled else Labels()
+
+    def check_labels(self, labels: Labels) -> None:  # noqa: B027
+        """Refuse to resume a run whose stored labels no longer hold."""
 
     def with_targets(self, source: Source, labels: Labels) -> Source:
         """The source, with whatever arrays its batches need beside the images and classes."""
@@ -169,6 +199,9 @@ class Task(BaseTask):
 
     spec_class: ClassVar[type] = EncoderSpec
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+    layout_fields: ClassVar[tuple[str, ...]] = (
+        *("levels", "splits", "score", "first_level", "root_grid", "parents", "zoom_positions"),
+    )
 
     readout: str = "auto"
     readout_maps: int = 4
@@ -194,6 +227,10 @@ class Task(BaseTask):
     def flops(self, spec: EncoderSpec) -> int:
         return encoder_flops(spec)
 
+    def node_values(self, spec: EncoderSpec, platform: str) -> int:
+        extractors = spec.patch_size**2 * spec.channels * spec.extractors
+        return extractors + spec.heads * spec.node_count + spec.ffn_width
+
     def skeleton(
         self, spec: EncoderSpec, labels: Labels, dtype: str = "float32", remat: bool = False
     ) -> Skeleton[Model]:
@@ -215,6 +252,9 @@ class Task(BaseTask):
     def embed(self, model: Model, graph: Graph) -> jax.Array:
         pooling = model.head.readout if self.readout == "pooling" else None
         return read_out(self.readout, model.encoder.spec, graph, pooling)
+
+    def outputs(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
+        return {"embeddings": self.embed(model, self.encode(model, batch))}
 
     def embedding_width(self, spec: EncoderSpec) -> int:
         return readout_width(self.readout, spec, self.readout_maps)
@@ -246,7 +286,9 @@ def example_keys(batch: Batch, stream: int) -> jax.Array:
     return jax.vmap(lambda key: jax.random.fold_in(key, stream))(keys)
 
 
-def distorted_canvases(batch: Batch, spec: EncoderSpec, augment: Augmentation) -> jax.Array:
-    """Float (B, canvas, canvas, 3). This uses stream 0 of the example keys."""
-    canvases = to_canvas(batch["image"], spec.canvas)
-    return jax.vmap(lambda key, x: distort(key, x, augment))(example_keys(batch, 0), canvases)
+def distorted_canvases(
+    batch: Batch, side: int, augment: Augmentation, moves: bool = True
+) -> jax.Array:
+    """Float (B, side, side, 3). This uses stream 0 of the example keys."""
+    canvases, keys = to_canvas(batch["image"], side), example_keys(batch, 0)
+    return jax.vmap(lambda key, canvas: distort(key, canvas, augment, moves))(keys, canvases)

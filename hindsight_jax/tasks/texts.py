@@ -1,7 +1,7 @@
 """What captions and questions share: a tokenizer, which is stored with the model."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from hindsight_jax.data import text
 from hindsight_jax.data.annotations import Annotated
@@ -9,9 +9,13 @@ from hindsight_jax.errors import require_at_least
 from hindsight_jax.tasks.annotated import AnnotatedTask
 from hindsight_jax.tasks.task import Labels
 
+USUAL_TOKENS = 16  # of a text, in counting FLOPs
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextTask(AnnotatedTask):
+    path_fields: ClassVar[tuple[str, ...]] = ("tokenizer",)
+
     tokenizer: str = ""  # A name or a file. Without one, `init`'s is kept or one is trained.
     vocabulary: int = 8192  # the most tokens of one that is trained
     max_tokens: int = 128

@@ -16,6 +16,7 @@ class Accelerator(NamedTuple):
         return self.memory * (0.95 if self.kind.startswith("TPU") else 0.75)
 
 
+DTYPES = ("auto", "float32", "bfloat16")
 GIB = 2**30
 # One entry is one JAX device. The first match wins, so special cases come first.
 ACCELERATORS = {

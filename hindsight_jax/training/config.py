@@ -7,6 +7,7 @@ from typing import Any
 from hindsight_jax.data.config import Augmentation, DataConfig
 from hindsight_jax.errors import require, require_at_least, require_choice
 from hindsight_jax.tasks.task import BaseTask
+from hindsight_jax.training.accelerators import DTYPES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -122,7 +123,7 @@ class Config:
 
     def __post_init__(self) -> None:
         require_choice("preset", self.preset, self.task.presets)
-        require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
+        require_choice("dtype", self.dtype, DTYPES)
         require_at_least(1, self, "", "steps", "batch_size", "accumulate", "log_every")
         require_at_least(0, self, "", "eval_every")
         require(0 <= self.seed < 2**32, f"seed must be from 0 to 2**32 - 1, not {self.seed}")

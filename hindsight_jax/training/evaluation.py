@@ -8,16 +8,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from hindsight_jax.data.pipeline import eval_batches
-from hindsight_jax.data.sources import Source
+from hindsight_jax.data.pipeline import OnBroken, eval_batches
+from hindsight_jax.data.source import Source
 from hindsight_jax.errors import require
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.models.threads import on_every_core
 from hindsight_jax.tasks.scoring import Rows
 from hindsight_jax.tasks.task import BaseTask, Batch, Labels
 from hindsight_jax.training import sharding
-
-OnBroken = Callable[[int, Exception], None]
 
 
 class Inference:
@@ -34,7 +32,8 @@ class Inference:
             return {name: batch[name] for name in ("valid", "label") if name in batch} | outputs
 
         self._mesh = mesh
-        self._threaded = mesh.size == 1 and "encoder.codewords" in skeleton.shapes
+        spec = skeleton(skeleton.shapes).encoder.spec
+        self._threaded = mesh.size == 1 and getattr(spec, "threaded", False)
         self._step = jax.jit(step, out_shardings=sharding.replicated(mesh))
 
     def over_source(
@@ -62,7 +61,7 @@ class Inference:
 
         running = None
         with contextlib.closing(batches):
-            if self._threaded:  # a codebook encodes one image at a time
+            if self._threaded:
                 yield from map(_valid_rows, on_every_core(run, batches))
                 return
             for rows in batches:

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from hindsight_jax.data.config import Augmentation
 from hindsight_jax.data.pipeline import train_batches
 from hindsight_jax.data.splits import Splits
-from hindsight_jax.errors import UserError
+from hindsight_jax.errors import UserError, require
 from hindsight_jax.models.model import Model, Skeleton
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.storage.description import Description, plain
@@ -23,7 +23,7 @@ from hindsight_jax.tasks.task import Labels
 from hindsight_jax.training import hosts, sharding
 from hindsight_jax.training.accelerators import fastest_dtype
 from hindsight_jax.training.config import Config
-from hindsight_jax.training.teaching import check_teacher, teacher_canvas, with_teacher
+from hindsight_jax.training.teaching import with_teacher
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,12 @@ class Job:
     def dtype(self) -> str:
         chosen = self.config.dtype
         return fastest_dtype(self.mesh.local_devices[0]) if chosen == "auto" else chosen
+
+    @property
+    def flops(self) -> int:
+        """Of one image's forward pass."""
+        task = self.config.task
+        return task.flops(self.spec) + task.head_flops(self.spec, self.labels)
 
     @functools.cached_property
     def workers(self) -> int:
@@ -119,9 +125,9 @@ def resolve_job(
     logger.info("%s", splits.describe())
     if resumed:
         input_size, labels = resumed.input_size, Labels.stored_in(resumed)
-        check_teacher(task, labels)
+        task.check_labels(labels)
     else:
-        input_size = splits.input_size(max(spec.canvas, teacher_canvas(task)))
+        input_size = splits.input_size(task.input_canvas(spec))
         labels = task.labels(splits, init.description if init else None)
     splits = dataclasses.replace(
         splits,
@@ -150,6 +156,11 @@ def resolve_architecture(
         trains_encoder = any(phase.passes > 1 for phase in task.phases(config.steps or 1000))
         if is_public(config, spec) and trains_encoder and "additions" not in config.model:
             spec = dataclasses.replace(spec, additions=True)
+    require(
+        "score" not in config.model or "splits" in config.model or spec.splits is not None,
+        "model.score chooses a quadtree's splits, and this model has static grids: also set the "
+        "budget, as in --config.model.levels=4 --config.model.splits=10",
+    )
     task.check(spec, config.augment)
     return spec, init
 

@@ -209,7 +209,7 @@ class _Loop:
                     stop.arm()
                 # A frozen encoder whose results are remembered does no work.
                 passes = 0 if self.feed.recalls and phase.passes == 1 else phase.passes
-                self.progress.restart(first, passes * config.task.flops(self.job.spec))
+                self.progress.restart(first, passes * self.job.flops)
             stopping = False
             if running is not None:
                 finished = jax.device_get(running)

@@ -49,7 +49,7 @@ def plan(config: Config, cluster: Cluster, images: int | None = None) -> dict[st
     mesh = sharding.abstract_mesh(config.mesh, cluster.devices)
     sharding.check_batch(config.batch_size, config.accumulate, mesh)
     spec, _ = resolve_architecture(config)
-    data = _survey(config, spec.canvas, images)
+    data = _survey(config, config.task.input_canvas(spec), images)
     dtype = "bfloat16" if config.dtype == "auto" else config.dtype
     skeleton = config.task.skeleton(spec, data.labels, dtype, config.remat)
     skeleton = with_teacher(skeleton, config.task, dtype)
@@ -58,7 +58,7 @@ def plan(config: Config, cluster: Cluster, images: int | None = None) -> dict[st
     phases = config.task.phases(steps)
     memories = [device_memory(config, skeleton, mesh, phase, data.input_size) for phase in phases]
     memory = max(memories, key=lambda parts: sum(parts.values()))
-    forward = config.task.flops(spec)
+    forward = config.task.flops(spec) + config.task.head_flops(spec, data.labels)
     training = forward * sum(phase.steps * phase.passes for phase in phases) / steps
     speed = cluster.devices * accelerator.flops * cluster.utilisation / training
     hosts = cluster.hosts or math.ceil(cluster.devices / accelerator.per_host)

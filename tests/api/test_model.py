@@ -6,6 +6,9 @@ from PIL import Image
 
 import hindsight_jax as hs
 from hindsight_jax.api.batching import batch_sizes
+from hindsight_jax.data.source import Relabelled, Subset
+from hindsight_jax.data.sources import open_source
+from hindsight_jax.tasks.classification import Classification
 from hindsight_jax.training.config import MeshConfig
 from hindsight_jax.training.sharding import build_mesh
 
@@ -23,6 +26,21 @@ def test_evaluation_is_the_loss_of_the_predictions(classifier, photos, paths):
     truth = [classifier.classes.index(path.parent.name) for path in paths]
     loss = -np.log(classifier.probabilities(paths)[range(37), truth]).mean()
     assert classifier.evaluate(photos / "val")["loss"] == pytest.approx(loss, abs=1e-5)
+
+
+def test_an_open_source_is_scored_by_the_names_of_its_classes(classifier, photos):
+    source = open_source(str(photos / "val"), labels="required")
+    assert classifier.evaluate(Relabelled(source, source.classes[::-1], False))["accuracy"] == 1
+    with pytest.raises(hs.UserError, match="no labels"):
+        classifier.evaluate(open_source(str(photos / "val"), labels="ignore"))
+
+
+def test_a_tasks_own_targets_reach_its_evaluation(classifier, photos, monkeypatch):
+    def only_some(task, source, labels):
+        return Subset(source, np.arange(36))
+
+    monkeypatch.setattr(Classification, "with_targets", only_some)
+    assert classifier.evaluate(photos / "val")["count"] == 36
 
 
 def test_a_result_depends_on_neither_batch_nor_form(classifier, photos, paths):
@@ -51,9 +69,13 @@ def test_other_sizes_and_counts_do_not_compile(classifier, paths, caplog):
 
 def test_batches_are_few_and_shrink_for_a_large_model():
     one = build_mesh(MeshConfig(), jax.devices()[:1])
-    assert batch_sizes(hs.preset("tiny"), one, None) == [1, 4, 16, 64]
-    assert batch_sizes(hs.preset("paper"), one, None) == [1]
-    assert batch_sizes(hs.preset("paper"), build_mesh(MeshConfig()), 50) == [8, 32, 48]
+    assert batch_sizes(Classification(), hs.preset("tiny"), one, None) == [1, 4, 16, 64]
+    assert batch_sizes(Classification(), hs.preset("paper"), one, None) == [1]
+    assert batch_sizes(Classification(), hs.preset("paper"), build_mesh(MeshConfig()), 50) == [
+        8,
+        32,
+        48,
+    ]
 
 
 def test_a_broken_image_is_named_by_its_place(classifier, paths):

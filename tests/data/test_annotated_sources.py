@@ -263,3 +263,10 @@ def test_wrong_images_are_all_wrong():
     assert all(
         wrong.name(i) != names[i] and wrong.annotation(i) == source.annotation(i) for i in range(9)
     )
+
+
+def test_an_image_found_elsewhere_does_not_hide_the_splits_own_folder(folder):
+    paint(folder / "val" / "b.png", (10, 10), {})
+    rows = write_lines(folder / "val.csv", ["image,caption", "a.png,shared", "b.png,its own"])
+    source = open_annotated(str(rows), "captions")
+    assert [source.name(n) for n in (0, 1)] == [f"{folder}/images/a.png", f"{folder}/val/b.png"]

@@ -1,7 +1,7 @@
 import pytest
 
-from hindsight_jax.data.config import Augmentation, DataConfig
 from hindsight_jax.errors import UserError
+from hindsight_jax.training.config_files import load_config
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,5 @@ from hindsight_jax.errors import UserError
     ],
 )
 def test_a_wrong_value_is_refused_by_name(field, value):
-    section, name = field.split(".")
     with pytest.raises(UserError, match=field):
-        {"data": DataConfig, "augment": Augmentation}[section](**{name: value})
+        load_config("finetune:tiny", {field: value})

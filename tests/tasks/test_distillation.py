@@ -81,7 +81,9 @@ def test_a_cnn_student_learns_resumes_and_needs_no_teacher_afterwards(photos, te
 
     assert not any("teacher" in name for name in arrays_of(run))
     shutil.rmtree(folder)
-    assert load(run).evaluate(photos / "val")["neighbour_accuracy"] > 0.9
+    load(run).export(export := tmp_path / "export")
+    assert str(folder) not in (export / "config.json").read_text()
+    assert load(export).evaluate(photos / "val")["neighbour_accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(("name", "message"), [("", "set task.teacher"), ("typo", "typo does not")])

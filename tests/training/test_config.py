@@ -82,7 +82,8 @@ def write_config(tmp_path, line):
 
 
 def test_a_users_file_may_hold_a_function(tmp_path):
-    config = load_config(write_config(tmp_path, "config.model.score = lambda pixels: pixels + 1"))
+    source = write_config(tmp_path, "config.model.score = lambda pixels: pixels + 1")
+    config = load_config(source, {"model.splits": 2})
     assert resolve_architecture(config)[0].score(1) == 2
 
 
