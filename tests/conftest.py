@@ -6,7 +6,11 @@ import pathlib
 # Before JAX is imported. Subprocesses inherit these.
 os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS") or "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 "
+    # The older emitters compile a training step in a third of the time.
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+)
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(
     pathlib.Path(__file__).parents[1] / ".pytest_cache" / "xla"
 )

@@ -19,6 +19,7 @@ from tests.training.support import (
     events_of,
     kill,
     logged,
+    shared_traces,
     steps_of,
     when_logging,
 )
@@ -48,6 +49,7 @@ def bucket():
         server.shutdown()
 
 
+@shared_traces()
 def test_a_killed_run_goes_on_bit_for_bit(bucket, photos, pretrained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = "gs://bucket/runs/pre"

@@ -13,7 +13,10 @@ from tensorboardX.record_writer import masked_crc32c
 
 from hindsight_jax.storage.checkpoints import saved_steps
 from hindsight_jax.storage.runs import open_checkpoint
+from hindsight_jax.training import loop, review
 from hindsight_jax.training.journal import Journal
+
+_TRACED = {}
 
 
 class Killed(BaseException):
@@ -34,6 +37,35 @@ def when_logging(step, action):
             action()
 
     with mock.patch.object(Journal, "log", interrupted):
+        yield
+
+
+@contextlib.contextmanager
+def shared_traces():
+    """Runs of one model share their jitted functions, since tracing is most of a short run."""
+    make_step, make_inference = loop.TrainStep, review.Inference
+
+    def model(skeleton):
+        encoder = skeleton(skeleton.shapes).encoder
+        return encoder.spec, encoder.dtype, encoder.remat, str(skeleton.shapes)
+
+    def once(key, make, *arguments):
+        if key not in _TRACED:
+            _TRACED[key] = make(*arguments)
+        return _TRACED[key]
+
+    def step(config, skeleton, mesh, phase):
+        settings = config.task, config.augment, config.optimizer, bool(config.init), phase.trains
+        return once((*settings, model(skeleton), mesh), make_step, config, skeleton, mesh, phase)
+
+    def inference(method, skeleton, mesh):
+        key = method.__self__, method.__name__, model(skeleton), mesh
+        return once(key, make_inference, method, skeleton, mesh)
+
+    with (
+        mock.patch.object(loop, "TrainStep", step),
+        mock.patch.object(review, "Inference", inference),
+    ):
         yield
 
 

@@ -14,7 +14,7 @@ from hindsight_jax.errors import Stopped
 from hindsight_jax.training import hosts
 from hindsight_jax.training.review import Review
 from tests.support import train
-from tests.training.support import when_logging
+from tests.training.support import shared_traces, when_logging
 
 HEARTBEAT_SECONDS = 6
 
@@ -71,7 +71,8 @@ if __name__ == "__main__":
     hosts.join(address, 2, int(me), HEARTBEAT_SECONDS)
     for name, trial in trials(int(me), *map(pathlib.Path, folders)).items():
         try:
-            result = trial()
+            with shared_traces():
+                result = trial()
         except (hosts.SharedError, Stopped) as error:
             result = str(error)
         # Gloo writes to standard output.
