@@ -4,7 +4,7 @@ import functools
 import hashlib
 import io
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -20,13 +20,6 @@ INDEX_FILE, INDEX_FORMAT = "hindsight_index.npz", 1
 _NAME_KEYS = ("file_name", "image/filename", "filename", "path")
 _SCAN_RECORDS = 256
 _EXTRA = 'pip install "hindsight-jax[tensorflow]"'
-
-
-class _Index(NamedTuple):
-    """What a hold-out needs of every record."""
-
-    labels: np.ndarray
-    groups: np.ndarray
 
 
 class Records(Source):
@@ -108,10 +101,10 @@ class Records(Source):
         return digest(shards, self._sizes, self._total_bytes, self.classes, content)
 
     def labels(self) -> np.ndarray:
-        return self._index.labels if self.classes else super().labels()
+        return self._index[0] if self.classes else super().labels()
 
     def groups(self) -> np.ndarray:
-        return self._index.groups if self.classes else super().groups()
+        return self._index[1] if self.classes else super().groups()
 
     def _example(self, index: int) -> Any:
         try:
@@ -126,21 +119,22 @@ class Records(Source):
         return list(example[self._label_key].int64_list.value)
 
     @functools.cached_property
-    def _index(self) -> _Index:
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every record's label and group, which a hold-out needs."""
         if packed := self._packed:
             starts = dict(zip(packed["shards"], packed["starts"], strict=True))
             rows = np.concatenate(
                 [starts[s.basename()] + s.skip + np.arange(s.take) for s in self._shards]
             )
             if (packed["labels"][rows] >= 0).all():  # Otherwise the scan names the example.
-                return _Index(packed["labels"][rows], packed["groups"][rows])
+                return packed["labels"][rows], packed["groups"][rows]
         labels, hashes = [], np.empty(len(self), "S12")
         for start in range(0, len(self), _SCAN_RECORDS):
             stop = min(start + _SCAN_RECORDS, len(self))
             images, own = self.read(range(start, stop))
             labels.append(own)
             hashes[start:stop] = [hashlib.sha256(image).digest()[:12] for image in images]  # type: ignore[arg-type]
-        return _Index(np.concatenate(labels), grouping.first_members(hashes))  # type: ignore[arg-type]
+        return np.concatenate(labels), grouping.first_members(hashes)  # type: ignore[arg-type]
 
 
 def _read_index(folder: str) -> dict[str, np.ndarray]:

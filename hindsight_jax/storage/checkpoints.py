@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
+from flax.traverse_util import flatten_dict
 
 from hindsight_jax.errors import UserError
 from hindsight_jax.storage.description import Description, check_format
@@ -49,7 +50,7 @@ class Checkpoint:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         with self._reading():
             tree = ocp.PyTreeCheckpointHandler().metadata(self._state).tree
-            return {name: tuple(leaf.shape) for name, leaf in _ungrouped(tree).items()}
+            return {name: tuple(leaf.shape) for name, leaf in flatten_dict(tree, sep=".").items()}
 
     def read(self, wanted: Mapping[str, jax.ShapeDtypeStruct]) -> dict[str, jax.Array]:
         """Only the named arrays, each straight into its sharding, whatever mesh wrote them."""
@@ -57,7 +58,7 @@ class Checkpoint:
         restore_args = ocp.checkpoint_utils.construct_restore_args(item)
         args = ocp.args.PyTreeRestore(item, restore_args=restore_args, partial_restore=True)
         with self._reading():
-            return _ungrouped(ocp.PyTreeCheckpointer().restore(self._state, args=args))
+            return flatten_dict(ocp.PyTreeCheckpointer().restore(self._state, args=args), sep=".")
 
     @property
     def _state(self) -> epath.Path:
@@ -141,7 +142,3 @@ def _grouped(arrays: Arrays) -> dict[str, dict[str, Any]]:
         group, _, rest = name.partition(".")
         groups.setdefault(group, {})[rest] = array
     return groups
-
-
-def _ungrouped(groups: Mapping[str, Arrays]) -> dict[str, Any]:
-    return {f"{group}.{name}": a for group, arrays in groups.items() for name, a in arrays.items()}

@@ -6,7 +6,6 @@ from typing import Any
 from etils import epath
 
 from hindsight_jax.errors import UserError
-from hindsight_jax.storage.files import GrowingFile
 
 FILE = "metrics.jsonl"
 
@@ -28,18 +27,5 @@ def best_step(records: list[Record]) -> int | None:
     return next((record["step"] for record in reversed(records) if record.get("best")), None)
 
 
-class MetricsWriter:
-    """Starts the file again from `records`, then adds to it."""
-
-    def __init__(self, run: epath.Path, records: list[Record]) -> None:
-        self._file = GrowingFile(run / FILE, b"".join(map(_line, records)))
-
-    def add(self, record: Record) -> None:
-        self._file.add(_line(record))
-
-    def flush(self) -> None:
-        self._file.flush()
-
-
-def _line(record: Record) -> bytes:
+def as_line(record: Record) -> bytes:
     return json.dumps(record).encode() + b"\n"

@@ -24,15 +24,7 @@ from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.cutting import Patches
 from hindsight_jax.storage.description import Description
 from hindsight_jax.tasks.kinds import kind_of
-from hindsight_jax.tasks.task import (
-    Batch,
-    Labels,
-    Phase,
-    Task,
-    Term,
-    distorted_canvases,
-    head_first,
-)
+from hindsight_jax.tasks.task import Batch, HeadFirst, Labels, Term, distorted_canvases
 
 Arrays = dict[str, jax.Array]
 # From one example's row of `evaluate` to plain JSON: one dict, or one for each question.
@@ -49,18 +41,16 @@ class Wishes(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AnnotatedTask(Task):
+class AnnotatedTask(HeadFirst):
     reads: ClassVar[Kind]
     truth: ClassVar[tuple[str, ...]]  # the arrays of a batch that the scorer needs
 
     decoder_width: int = 256
     decoder_depth: int = 3
     decoder_heads: int = 8
-    frozen_share: float = 0.0  # The first share of the steps trains the head alone.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(0 <= self.frozen_share <= 1, "task.frozen_share must be from 0 to 1")
         self.decoder.check()
 
     @abc.abstractmethod
@@ -107,9 +97,6 @@ class AnnotatedTask(Task):
     def with_targets(self, source: Source, labels: Labels) -> Source:
         assert isinstance(source, Annotated)
         return self.targets(source, labels)
-
-    def phases(self, steps: int) -> list[Phase]:
-        return head_first(steps, self.frozen_share)
 
     def remember(self, model: Model, batch: Batch, augment: Augmentation) -> Arrays:
         graph = self._augmented(model, batch, augment)

@@ -19,7 +19,7 @@ from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.models.text_heads import Answerer
 from hindsight_jax.tasks.annotated import Arrays, Describe, Wishes, covers, rounded
 from hindsight_jax.tasks.scoring import Scorer
-from hindsight_jax.tasks.task import Batch, Labels, Term
+from hindsight_jax.tasks.task import Batch, Labels, Term, mean_term
 from hindsight_jax.tasks.text_scoring import AnswerScorer
 from hindsight_jax.tasks.texts import USUAL_TOKENS, TextTask, tokenizer_of
 
@@ -74,9 +74,7 @@ class Answering(TextTask):
         earned = batch["credits"] * jnp.take_along_axis(log_p, batch["answers"], axis=-1)
         losses = -(1 - smoothing) * earned.sum(-1) / jnp.maximum(totals, 1e-6)
         losses -= smoothing * log_p.mean(-1)
-        counts = jnp.sum(totals > 0, axis=1)
-        total = losses.sum(1, where=totals > 0)
-        return {"cross_entropy": Term(total / jnp.maximum(counts, 1), counts)}
+        return {"cross_entropy": mean_term(losses, totals > 0)}
 
     def infer(self, head: Answerer, graph: Graph, batch: Batch) -> Arrays:
         tokens = batch["tokens"]

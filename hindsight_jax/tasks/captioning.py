@@ -18,7 +18,7 @@ from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.models.text_heads import Captioner
 from hindsight_jax.tasks.annotated import Arrays, Describe, Wishes
 from hindsight_jax.tasks.scoring import Scorer
-from hindsight_jax.tasks.task import Batch, Labels, Term, example_keys
+from hindsight_jax.tasks.task import Batch, Labels, Term, example_keys, mean_term
 from hindsight_jax.tasks.text_scoring import CaptionScorer
 from hindsight_jax.tasks.texts import USUAL_TOKENS, TextTask, tokenizer_of
 
@@ -65,10 +65,7 @@ class Captioning(TextTask):
         log_p, real = jax.nn.log_softmax(head(graph, tokens)), tokens >= 0
         right = jnp.take_along_axis(log_p, tokens[..., None], axis=-1)[..., 0]
         losses = -(1 - smoothing) * right - (smoothing * log_p.mean(-1) if smoothing else 0)
-        counts = real.sum((1, 2))
-        return {
-            "cross_entropy": Term(losses.sum((1, 2), where=real) / jnp.maximum(counts, 1), counts)
-        }
+        return {"cross_entropy": mean_term(losses, real)}
 
     def infer(self, head: Captioner, graph: Graph, batch: Batch) -> Arrays:
         tokens, log_probabilities, finished = head.write(graph, self.beams, self.max_tokens + 1)

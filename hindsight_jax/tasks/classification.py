@@ -12,20 +12,17 @@ from flax import nnx
 
 from hindsight_jax.data.augment import label_targets, mix
 from hindsight_jax.data.config import Augmentation
-from hindsight_jax.errors import require
 from hindsight_jax.models.encoder import Encoder, Graph
 from hindsight_jax.models.model import Model
 from hindsight_jax.models.readouts import Placed, place_nodes, pool_nodes
 from hindsight_jax.tasks.scoring import ClassScorer, MultilabelScorer, Scorer
 from hindsight_jax.tasks.task import (
     Batch,
+    HeadFirst,
     Labels,
-    Phase,
-    Task,
     Term,
     distorted_canvases,
     example_keys,
-    head_first,
 )
 
 _STATISTICS_EXAMPLES = 512
@@ -78,19 +75,9 @@ def standard_scale(variance: jax.Array | np.ndarray) -> jax.Array:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classification(ScoredByClass, Task):
-    # The first share of the steps trains the head alone. 1 is a linear probe.
-    frozen_share: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(0 <= self.frozen_share <= 1, "task.frozen_share must be from 0 to 1")
-
+class Classification(ScoredByClass, HeadFirst):
     def build_head(self, encoder: Encoder, labels: Labels, rngs: nnx.Rngs) -> Classifier:
         return Classifier(self.embedding_width(encoder.spec), labels, rngs)
-
-    def phases(self, steps: int) -> list[Phase]:
-        return head_first(steps, self.frozen_share)
 
     def remember(self, model: Model, batch: Batch, augment: Augmentation) -> dict[str, jax.Array]:
         graph, targets = self._augmented(model, batch, augment)

@@ -50,27 +50,21 @@ class BoxTask(AnnotatedTask):
         known = earlier is not None and covers(earlier.classes, source.classes)
         return Labels(earlier.classes if earlier and known else source.classes)
 
-    def targets(self, source: Annotated, labels: Labels) -> BoxTargets:
+    def targets(self, source: Annotated, labels: Labels, strict: bool = False) -> BoxTargets:
         targets = BoxTargets(source, labels.classes, labels.tables.get("predicates"))
-        if excess := self._excess(targets, labels):
+        field, most = min(self.room(labels).items(), key=lambda setting: setting[1])
+        if targets.most_objects > most:
+            excess = (
+                f"{targets.fullest} has {targets.most_objects:,} objects, more than a model can "
+                f"report with task.{field}={most}."
+            )
+            require(not strict, f"{excess} Raise it.")
             logger.warning("%s The rest count as missed.", excess)
         return targets
 
     def with_targets(self, source: Source, labels: Labels) -> Source:
         assert isinstance(source, Annotated)
-        targets = BoxTargets(source, labels.classes, labels.tables.get("predicates"))
-        excess = self._excess(targets, labels)
-        require(not excess, f"{excess} Raise it.")
-        return targets
-
-    def _excess(self, targets: BoxTargets, labels: Labels) -> str:
-        field, most = min(self.room(labels).items(), key=lambda setting: setting[1])
-        if targets.most_objects <= most:
-            return ""
-        return (
-            f"{targets.fullest} has {targets.most_objects:,} objects, more than a model can report "
-            f"with task.{field}={most}."
-        )
+        return self.targets(source, labels, strict=True)
 
     def room(self, labels: Labels) -> dict[str, int]:
         """The settings that limit the objects in an image."""

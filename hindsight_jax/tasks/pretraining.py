@@ -24,7 +24,7 @@ from hindsight_jax.patches.masks import FILL, Masking, Targets, drop_blanks
 from hindsight_jax.patches.painting import paint
 from hindsight_jax.patches.views import boxes_in_image, crop, draw_region, recolour
 from hindsight_jax.tasks.scoring import NeighbourScorer, Scorer
-from hindsight_jax.tasks.task import Batch, Labels, Task, Term, example_keys
+from hindsight_jax.tasks.task import Batch, Labels, Task, Term, example_keys, mean_term
 
 _MASK, _TARGETS, _VIEWS, _PAIRS = range(1, 5)  # streams of the example keys
 _PAIRS_AN_IMAGE = 4
@@ -186,7 +186,7 @@ class Pretraining(Task):
         if self.histograms:
             wanted = gradient_histograms(result.targets.pixels) - _HISTOGRAM_MEAN
             errors = jnp.square(model.head.histograms(result.decoded) - wanted / _HISTOGRAM_SPREAD)
-            terms["histograms"] = _mean(errors.mean(-1), result.targets.valid, self.histograms)
+            terms["histograms"] = mean_term(errors.mean(-1), result.targets.valid, self.histograms)
         return terms | self.choice_terms(model.encoder.spec, result.graph)
 
     def _contrast_terms(
@@ -197,7 +197,7 @@ class Pretraining(Task):
         group = group_size(len(valid), self.group)
         if self.wholes:
             points = _by_image(model.head.wholes(self.embed(model, result.graph)))[:, :, None]
-            terms["wholes"] = _mean(contrast(points, valid, group), valid, self.wholes)
+            terms["wholes"] = mean_term(contrast(points, valid, group), valid, self.wholes)
         if self.parts:
             boxes = jax.vmap(boxes_in_image)(result.graph.patches.boxes, regions.reshape(-1, 4))
             pairs = jax.vmap(functools.partial(match_nodes, count=_PAIRS_AN_IMAGE))(
@@ -206,7 +206,7 @@ class Pretraining(Task):
             chosen = jnp.stack([pairs.first, pairs.second], axis=1)[..., None]
             nodes = jnp.take_along_axis(_by_image(result.graph.nodes), chosen, axis=2)
             losses = contrast(model.head.parts(nodes), pairs.valid & valid, group)
-            terms["parts"] = _mean(losses, pairs.valid, self.parts)
+            terms["parts"] = mean_term(losses, pairs.valid, self.parts)
         return terms
 
     def evaluate(self, model: Model, batch: Batch) -> dict[str, jax.Array]:
@@ -241,13 +241,7 @@ class Pretraining(Task):
 
 def _pixel_error(result: Reconstruction) -> Term:
     wanted = (result.targets.pixels - result.centre) / result.scale
-    return _mean(jnp.square(result.predicted - wanted).mean((2, 3, 4)), result.targets.valid)
-
-
-def _mean(values: jax.Array, valid: jax.Array, scale: float = 1.0) -> Term:
-    """Weighted by each image's count, so that the batch's loss is the mean over all its values."""
-    counts = valid.sum(1)
-    return Term(jnp.where(valid, values, 0).sum(1) / jnp.maximum(counts, 1), counts, scale)
+    return mean_term(jnp.square(result.predicted - wanted).mean((2, 3, 4)), result.targets.valid)
 
 
 def _by_image(values: jax.Array) -> jax.Array:

@@ -99,9 +99,7 @@ class SceneGraphs(SetDetection):
         scores, chosen = jax.lax.top_k(guesses.scores().max(-1), count)
         boxes = take(guesses.boxes, chosen)
         # A pair gets its one likeliest predicate: the field's "graph constraint".
-        logits = head.relations(take(found.vectors, chosen), boxes).reshape(
-            len(boxes), count**2, -1
-        )
+        logits = jax.lax.collapse(head.relations(take(found.vectors, chosen), boxes), 1, 3)
         probabilities = jax.nn.sigmoid(logits.max(-1)) * (1 - jnp.eye(count)).ravel()
         ends = (scores[:, :, None] * scores[:, None]).reshape(probabilities.shape)
         pairs = jax.lax.top_k(ends * probabilities, min(max(RANKS), count**2))[1]
@@ -161,9 +159,8 @@ def relation_targets(
     holds = jax.vmap(table)(batch["relations"])
     flipped = (batch["region"][:, 0] > batch["region"][:, 2])[:, None, None, None]
     pairs = wanted[:, :, None] & wanted[:, None] & ~jnp.eye(count, dtype=bool)
-    return jnp.where(flipped, holds[..., mirror], holds), pairs[..., None] & (
-        ~flipped | (mirror >= 0)
-    )
+    known = pairs[..., None] & (~flipped | (mirror >= 0))
+    return jnp.where(flipped, holds[..., mirror], holds), known
 
 
 def _commonest(names: Iterable[str], most: int) -> list[str]:

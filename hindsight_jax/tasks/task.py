@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 Batch = Mapping[str, jax.Array]  # see data.pipeline
 READOUT_WEIGHTS = "head.readout."  # how the names of a learned readout's begin
+_LAYOUT = "levels", "splits", "score", "first_level", "root_grid", "parents", "zoom_positions"
 
 
 class Labels(NamedTuple):
@@ -199,9 +200,7 @@ class Task(BaseTask):
 
     spec_class: ClassVar[type] = EncoderSpec
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
-    layout_fields: ClassVar[tuple[str, ...]] = (
-        *("levels", "splits", "score", "first_level", "root_grid", "parents", "zoom_positions"),
-    )
+    layout_fields: ClassVar[tuple[str, ...]] = _LAYOUT
 
     readout: str = "auto"
     readout_maps: int = 4
@@ -274,10 +273,26 @@ class Task(BaseTask):
         }
 
 
-def head_first(steps: int, frozen_share: float) -> list[Phase]:
-    """The head alone for a share of the steps, then the whole model."""
-    frozen = Phase(round(frozen_share * steps), ("head.",), remembers=True)
-    return [phase for phase in (frozen, Phase(steps - frozen.steps)) if phase.steps]
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeadFirst(Task):
+    """The head alone trains for a share of the steps, then the whole model. 1 is a linear probe."""
+
+    frozen_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 <= self.frozen_share <= 1, "task.frozen_share must be from 0 to 1")
+
+    def phases(self, steps: int) -> list[Phase]:
+        frozen = Phase(round(self.frozen_share * steps), ("head.",), remembers=True)
+        return [phase for phase in (frozen, Phase(steps - frozen.steps)) if phase.steps]
+
+
+def mean_term(values: jax.Array, valid: jax.Array, scale: float = 1.0) -> Term:
+    """Weighted by each image's count, so that the batch's loss is the mean over all its values."""
+    axes = tuple(range(1, values.ndim))
+    counts = valid.sum(axes)
+    return Term(jnp.where(valid, values, 0).sum(axes) / jnp.maximum(counts, 1), counts, scale)
 
 
 def example_keys(batch: Batch, stream: int) -> jax.Array:

@@ -10,7 +10,7 @@ from etils import epath
 from hindsight_jax.errors import require
 from hindsight_jax.storage import locks, metrics, runs
 from hindsight_jax.storage.checkpoints import Checkpoint, CheckpointWriter, Meta, saved_steps
-from hindsight_jax.storage.files import absolute, replace_bytes, run_path
+from hindsight_jax.storage.files import GrowingFile, absolute, replace_bytes, run_path
 from hindsight_jax.training import hosts
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.dashboard import Dashboard
@@ -28,7 +28,7 @@ class Journal(contextlib.ExitStack):
         self.resumed: Checkpoint | None = None
         self.rewinding = False
         self._checkpoints: CheckpointWriter | None = None
-        self._metrics: metrics.MetricsWriter | None = None
+        self._metrics: GrowingFile | None = None
         self._dashboard: Dashboard | None = None
 
     def claim(self) -> Self:
@@ -73,7 +73,8 @@ class Journal(contextlib.ExitStack):
             return
         if hosts.is_first():
             runs.write_config(self.run, settings)
-            self._metrics = metrics.MetricsWriter(self.run, self.records)
+            lines = b"".join(map(metrics.as_line, self.records))
+            self._metrics = GrowingFile(self.run / metrics.FILE, lines)
             self.callback(self._metrics.flush)
             self._dashboard = Dashboard(self.run, step + 1)
             self.callback(self._dashboard.flush)
@@ -86,7 +87,7 @@ class Journal(contextlib.ExitStack):
     def log(self, record: metrics.Record) -> None:
         self.records.append(record)
         if self._metrics and self._dashboard:
-            self._metrics.add(record)
+            self._metrics.add(metrics.as_line(record))
             self._dashboard.scalars(record)
 
     def show(self, step: int, pictures: Mapping[str, np.ndarray]) -> None:
