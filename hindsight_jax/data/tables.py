@@ -158,6 +158,14 @@ def _choose_split(
     if "" in splits and len(splits) > 1:
         line = next(entry.line for entry in entries.values() if not entry.split)
         raise UserError(f"{path}, line {line}: the split is blank.")
+    first: dict[str, _Entry] = {}
+    for entry in entries.values():
+        if entry.group and (other := first.setdefault(entry.group, entry)).split != entry.split:
+            raise UserError(
+                f"{path}, lines {other.line} and {entry.line}: the group {entry.group!r} is in "
+                f"both {other.split!r} and {entry.split!r}, which would flatter the score. "
+                "Keep it in one split, or rename the column if its groups may be divided."
+            )
     if split and split not in splits:
         raise UserError(f"No row of {path} has {split!r} in a column named split.")
     if not split and len(splits) > 1 and labels == "required":

@@ -100,3 +100,10 @@ def test_patients_are_groups(read):
     assert read("Patient ID,path,label\n7,x/a.png,dog\n7,é.png,cat").groups().tolist() == [0, 0]
     text = "patient,group,path,label\n7,1,x/a.png,dog\n7,2,é.png,cat"
     assert read(text).groups().tolist() == [0, 1]
+
+
+def test_a_group_in_two_splits_is_refused(read):
+    with pytest.raises(
+        UserError, match="lines 2 and 3: the group '7' is in both 'train' and 'test'"
+    ):
+        read("patient,split,path,label\n7,train,x/a.png,dog\n7,test,é.png,cat")
