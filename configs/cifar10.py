@@ -36,6 +36,8 @@ def get_config(recipe: str = "scratch") -> ConfigDict:
     require_choice("the recipe", recipe, RECIPES)
     config = (pretrain if recipe in ("pretrain", "mae") else finetune).get_config("tiny")
     config.update(batch_size=128, eval_every=0, log_every=100)
+    if recipe not in ("pretrain", "mae"):
+        config.augment.crop_area = 1.0  # a crop would blur images this small, so they shift
 
     if recipe == "scratch":
         config.update(steps=12_000, eval_every=2000)
