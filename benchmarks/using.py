@@ -1,192 +1,163 @@
-"""Times each command and call on one image and on many, against the model and the decoder alone.
+"""The CPU time of each command and call on a small and a tenfold input, as docs/using.md has it.
 
-    python benchmarks/using.py RUN PHOTOS [--count 10000]
+    python benchmarks/using.py PHOTOS [--only predict show ...]
 
-RUN is a classifier. Nine images from the folder PHOTOS are saved as JPEG at 32 x 32 and at
-1280 x 800, and linked to until there are `count` of each.
+The inputs are made of nine images from the folder PHOTOS. Everything runs on one core (Linux).
+Each case runs three times: on the small input with nothing compiled, on it again, and on the
+tenfold one. A case whose shapes grow with its input also compiles the tenfold one first.
 """
 
 import argparse
+import itertools
 import os
 import pathlib
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from multiprocessing import get_context
-from typing import Any
+from typing import NamedTuple
 
+import psutil
 from PIL import Image
 
 import hindsight_jax as hs
-from hindsight_jax.data.images import view_image
 from hindsight_jax.data.listing import list_images
-from hindsight_jax.data.workers import available_cores
 
-SIZES = {"small": (32, 32), "megapixel": (1280, 800)}
-MAIN = ["-m", "hindsight_jax.cli.main"]
-BATCH = 64
-LIMIT_IMAGES = 3_200  # the limits are steady rates, which fewer images show as well
+SCALES = (1, 10)
+COUNT = 100
+PHOTO, MEGAPIXELS = (640, 480), {1: (1152, 864), 10: (3648, 2736)}
+# `tiny` with this many graph layers has about 0.39 and 3.9 million weights.
+DEPTHS = {1: 2, 10: 40}
+_ESTIMATOR = "WeightedPoolingClassifier"  # which needs no trained model
 
 
-def seconds(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+class Case(NamedTuple):
+    name: str
+    small: str  # the input, in words
+    run: Callable[[int], object]  # of the scale
+    reshapes: bool = False
+
+
+def cpu_seconds() -> float:
+    """Of this process and all below it, living or not."""
+    this = psutil.Process()
+    living = sum(sum(child.cpu_times()[:4]) for child in this.children(recursive=True))
+    return time.process_time() + sum(this.cpu_times()[2:4]) + living
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = cpu_seconds()
     call()
-    return time.perf_counter() - start
+    return cpu_seconds() - start
 
 
-def write_links(photos: list[str], size: tuple[int, int], folder: pathlib.Path, count: int) -> None:
-    folder.mkdir(parents=True)
-    for index in range(count):
-        path = folder / f"{index:06}.jpg"
-        if index < len(photos):
-            Image.fromarray(hs.read_image(photos[index])).resize(size).save(path, quality=90)
-        else:
-            path.symlink_to(folder / f"{index % len(photos):06}.jpg")
+def write_inputs(photos: list[pathlib.Path]) -> None:
+    pictures = [Image.fromarray(hs.read_image(photo)) for photo in photos]
+    sized = [picture.resize(PHOTO) for picture in pictures]
+    for scale in SCALES:
+        pictures[0].resize(MEGAPIXELS[scale]).save(f"photo{scale}.jpg", quality=90)
+        for index in range(COUNT * scale):
+            path = pathlib.Path(f"photos{scale}/class{index % 3}/{index}.jpg")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # The comment makes each file another, so that a tenth of them can be held out.
+            sized[index % len(sized)].save(path, quality=90, comment=str(index))
 
 
-def decode(side: int, path: pathlib.Path) -> None:
-    view_image(path, side)
-
-
-def decoder_rate(paths: list[pathlib.Path], side: int) -> float:
-    """Every core decoding and resizing, and sending nothing back."""
-    with ProcessPoolExecutor(available_cores(), get_context("spawn")) as pool:
-
-        def decode_all(some: list[pathlib.Path]) -> None:
-            list(pool.map(partial(decode, side), some, chunksize=32))
-
-        decode_all(paths[:512])
-        return len(paths) / seconds(partial(decode_all, paths))
-
-
-def model_rate(model: Any, paths: list[pathlib.Path]) -> float:
-    """The jitted model on one batch that is already on the device."""
-    import jax
-
-    images, aspects = model.prepare(paths[:BATCH])
-    batch = jax.device_put({"image": images, "aspect": aspects})
-    step = jax.jit(lambda weights, batch: model.outputs(model.skeleton(weights), batch))
-    jax.block_until_ready(step(model.weights, batch))
-    rounds = range(LIMIT_IMAGES // BATCH)
-    taken = seconds(lambda: jax.block_until_ready([step(model.weights, batch) for _ in rounds]))
-    return len(rounds) * len(images) / taken
-
-
-def time_artefact(model: Any, folder: pathlib.Path, scratch: pathlib.Path) -> None:
-    import jax
-
-    model.export(scratch / "artefact", artefact=True)
-    serialized = bytearray((scratch / "artefact" / "model.jax").read_bytes())
-    call = jax.jit(jax.export.deserialize(serialized).call)
-    batch = model.prepare(folder)
-    jax.block_until_ready(call(*batch))
-    taken = seconds(lambda: jax.block_until_ready([call(*batch) for _ in range(20)]))
-    print(f"\nThe artefact, on batches of {BATCH}: {20 * BATCH / taken:.0f} images a second")
-
-
-def commands(model: str, images: pathlib.Path, scratch: pathlib.Path) -> dict[str, list[str]]:
-    return {
-        "eval": ["eval", model, str(images)],
-        "predict": ["predict", model, str(images)],
-        "embed": ["embed", model, str(images), f"--out={scratch}/e.npz", "--overwrite"],
-    }
-
-
-def process_seconds(words: list[str], cache_folder: pathlib.Path) -> float:
-    """A new Python process, from its start to its end."""
+def hindsight(words: str, compiled: str) -> None:
+    """A new process, from its start to its end. `compiled` names its cache of compiled programs."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
-    environment["XDG_CACHE_HOME"] = str(cache_folder)
-    command = [sys.executable, *words]
-    return seconds(
-        partial(subprocess.run, command, env=environment, check=True, capture_output=True)
-    )
-
-
-def time_cold(path: str, one: pathlib.Path, scratch: pathlib.Path) -> None:
-    photo = str(next(one.glob("*/*")))
-    cases = commands(path, one, scratch) | {
-        "show, page": ["show", path, photo, f"--out={scratch}/a.html", "--overwrite"],
-        "show, figure": ["show", path, photo, f"--out={scratch}/a.png", "--overwrite"],
-        "export": ["export", path, f"{scratch}/export", "--overwrite"],
-        "export --artefact": ["export", path, f"{scratch}/export", "--overwrite", "--artefact"],
-    }
-    print("\nOne megapixel photo, new process: seconds with an empty, then a filled, XLA cache")
-    for name, words in cases.items():
-        folder = scratch / f"cache {name}"
-        first, second = (process_seconds([*MAIN, *words], folder) for _ in range(2))
-        print(f"  hindsight {name:20} {first:6.2f} {second:6.2f}", flush=True)
-    code = f"import hindsight_jax as hs; hs.load({path!r}).predict({photo!r})"
-    print(f"  {'hs.load(...).predict':30} {process_seconds(['-c', code], scratch):6.2f}")
-
-
-def time_warm(model: Any, ones: dict[str, pathlib.Path]) -> None:
-    print(f"\nOne image, compiled: the median milliseconds of 11 calls ({', '.join(ones)})")
-    calls: dict[str, Any] = {
-        n: getattr(model, n) for n in ("embed", "predict", "graph", "evaluate")
-    }
-    calls |= {"read_image": hs.read_image, "patchify": hs.patchify}
-    for name, call in calls.items():
-        given = [one if name == "evaluate" else next(one.glob("*/*")) for one in ones.values()]
-        medians = [sorted(seconds(partial(call, x)) for _ in range(11))[5] for x in given]
-        print(f"  {name:30}", *(f"{1000 * median:6.1f}" for median in medians), flush=True)
-
-
-def time_bulk(path: str, model: Any, folder: pathlib.Path, scratch: pathlib.Path) -> None:
-    paths = sorted(folder.glob("*/*"))
-    model.embed(paths[:BATCH])
-    alone, decoder = model_rate(model, paths), decoder_rate(paths[:LIMIT_IMAGES], model.input_size)
-    both = 1 / (1 / alone + 1 / decoder)  # on a CPU, they take turns on the same cores
-    print(f"\n{len(paths):,} {folder.name} images: seconds, of which start, images/s after it")
-    print(f"  limits: model {alone:.0f}, decoder {decoder:.0f}, one after the other {both:.0f}")
-
-    def report(name: str, taken: float, start: float = 0) -> None:
-        rate = (len(paths) - bool(start) * BATCH) / (taken - start)
-        shares = f"{rate / min(alone, decoder):4.0%} of the lower, {rate / both:4.0%} of both"
-        print(f"  {name:22} {taken:6.1f} {start:5.1f} {rate:6.0f}   {shares}", flush=True)
-
-    for name in ("embed", "predict"):
-        report(f"model.{name}", seconds(partial(getattr(model, name), paths)))
-    for name, words in commands(path, folder, scratch).items():
-        start = start_seconds(path, name, scratch)
-        report(f"hindsight {name}", process_seconds([*MAIN, *words], scratch / "cache"), start)
+    environment["JAX_COMPILATION_CACHE_DIR"] = str(pathlib.Path("xla", compiled).resolve())
+    command = [sys.executable, "-m", "hindsight_jax.cli.main", *shlex.split(words)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"hindsight {words}\n{done.stderr}")
 
 
 @cache
-def start_seconds(path: str, name: str, scratch: pathlib.Path) -> float:
-    """A command on one batch of small images, once the XLA cache is filled."""
-    words = [*MAIN, *commands(path, scratch / "one batch", scratch)[name]]
-    return [process_seconds(words, scratch / "cache") for _ in range(2)][-1]
+def write_models() -> None:
+    """Classifiers of one step, since time does not depend on what they have learned."""
+    shutil.copytree("photos1", "seen")  # evaluating on the training data does more
+    for scale in SCALES:
+        settings = {"data.train": "seen", "data.holdout": 0, "model.depth": DEPTHS[scale]}
+        config = hs.load_config("probe:tiny", settings | {"steps": 1, "batch_size": 1})
+        hs.fit(config, f"model{scale}", progress=False)
+
+
+def commands() -> Iterator[Case]:
+    numbers = itertools.count()
+
+    def case(name: str, small: str, words: str, reshapes: bool = False) -> Case:
+        def run(scale: int) -> None:
+            sizes = {"n": scale, "steps": 10 * scale, "splits": 21 * scale}
+            hindsight(words.format(out=f"out{next(numbers)}", **sizes), f"{name} {small}")
+
+        return Case(f"hindsight {name}", small, run, reshapes)
+
+    many, one = f"{COUNT} photos", "a photo of 1 megapixel"
+    data = "--config=finetune:tiny --config.data.train=photos{n}"
+    steps = "--config.steps={steps} --workdir={out}"
+    yield case("train", f"{many}, 10 steps", f"train {data} {steps}")
+    yield case("demo --steps=5", many, "demo --steps=5 --data=photos{n} --workdir={out}")
+    yield case("plan", many, f"plan {data} --devices=64")
+    yield case("pack", many, "pack photos{n} {out}")
+    yield case("eval", many, "eval model1 photos{n}")
+    yield case("predict", many, "predict model1 photos{n} --out={out}.csv")
+    yield case("embed", many, "embed model1 photos{n} --out={out}.npz")
+    yield case("show", one, "show model1 photo{n}.jpg --out={out}.html")
+    tree = "--levels=7 --splits={splits}"
+    yield case("show", "85 nodes", f"show model1 photo1.jpg {tree} --out={{out}}.html", True)
+    yield case(
+        "show", "85 nodes, a figure", f"show model1 photo1.jpg {tree} --out={{out}}.png", True
+    )
+    yield case("export", "0.39 M weights", "export model{n} {out}")
+
+
+def calls() -> Iterator[Case]:
+    model = cache(partial(hs.load, "model1"))
+    many, one = f"{COUNT} photos", "a photo of 1 megapixel"
+
+    def pool(scale: int) -> None:
+        paths = sorted(pathlib.Path(f"photos{scale}").glob("*/*"))
+        labels = [path.parent.name for path in paths]
+        hs.WeightedPoolingClassifier().fit(paths, labels).predict(paths)
+
+    yield Case("hs.read_image", one, lambda n: hs.read_image(f"photo{n}.jpg"))
+    yield Case("hs.patchify", one, lambda n: hs.patchify(f"photo{n}.jpg"))
+    yield Case("hs.load", "0.39 M weights", lambda n: hs.load(f"model{n}"))
+    yield Case("model.embed", many, lambda n: model().embed(f"photos{n}"))
+    yield Case("model.predict", many, lambda n: model().predict(f"photos{n}"))
+    yield Case("model.evaluate", many, lambda n: model().evaluate(f"photos{n}"))
+    yield Case("model.graph", one, lambda n: model().graph(f"photo{n}.jpg"))
+    yield Case(_ESTIMATOR, f"{many}, fit and predict", pool)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run")
     parser.add_argument("photos", type=pathlib.Path)
-    parser.add_argument("--count", type=int, default=10_000)
-    parser.add_argument("--only", nargs="+", default=["cold", "warm", "artefact", *SIZES])
+    parser.add_argument("--only", nargs="+", default=[""], help="words in the cases' names")
     args = parser.parse_args()
-    model = hs.load(args.run)
-    photos = [str(args.photos / name) for name in list_images(str(args.photos))][:9]
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = pathlib.Path(temporary)
-        ones = {name: scratch / f"one {name}" for name in SIZES}
-        for name, size in SIZES.items():
-            write_links(photos, size, ones[name] / model.classes[0], 1)
-            write_links(photos, size, scratch / name / model.classes[0], args.count)
-        write_links(photos, SIZES["small"], scratch / "one batch" / model.classes[0], BATCH)
-        if "cold" in args.only:
-            time_cold(args.run, ones["megapixel"], scratch)
-        if "warm" in args.only:
-            time_warm(model, ones)
-        if "artefact" in args.only:
-            time_artefact(model, scratch / "one batch", scratch)
-        for name in SIZES:
-            if name in args.only:
-                time_bulk(args.run, model, scratch / name, scratch)
+    photos = [args.photos.resolve() / name for name in list_images(str(args.photos))][:9]
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        write_inputs(photos)
+        print("| | Small input | First time | Again | Tenfold | Growth |\n" + "|---" * 6 + "|")
+        for case in (*commands(), *calls()):
+            if not any(word in case.name for word in args.only):
+                continue
+            if case.name != _ESTIMATOR:
+                write_models()
+            first, again = (seconds(partial(case.run, 1)) for _ in range(2))
+            if case.reshapes:
+                case.run(10)
+            tenfold = seconds(partial(case.run, 10))
+            figures = (first, again, tenfold, tenfold / again)
+            cells = [f"{x:.2g}" if x < 10 else f"{x:.0f}" for x in figures]
+            print(f"| `{case.name}` | {case.small} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
