@@ -23,7 +23,7 @@ HindSight cuts an image into patches at several scales and refines them as one a
 | Parameters | {parameters:,} |
 | Training | {stored.step:,} steps in its last run, in {stored.dtype} |
 | Input | the whole image, squashed to {stored.input_size} pixels a side, and its aspect ratio |
-| Patches | {spec.node_count:,} of {spec.patch_size} pixels a side; {spec.levels} levels of {tree} |
+| Patches | {spec.node_count:,} of {spec.patch_size} pixels a side; {tree}; levels: {spec.levels} |
 | Graph | {spec.depth} layers of width {spec.width}; an embedding has {embedding:,} numbers |
 
 ## Use

@@ -5,6 +5,7 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from hindsight_jax.errors import require
+from hindsight_jax.training.accelerators import DTYPES
 
 if TYPE_CHECKING:
     from hindsight_jax.api.model import LoadedModel
@@ -50,7 +51,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--dtype",
         default="auto",
-        choices=("auto", "float32", "bfloat16"),
+        choices=DTYPES,
         help="default: as in training, where the hardware has it",
     )
 

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +23,8 @@ COMMANDS = {
     "export": "write a model as safetensors, with its config, classes and card",
 }
 MISTAKE = 2
+# A step that is queued behind the failed one reports the same cause as INTERNAL.
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -57,7 +60,10 @@ def run(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return _report(args.command, "interrupted", 130)
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+        if "Gloo" in str(error):  # not a mistake, so a launcher may start the run again
+            advice = "the same command goes on from the last checkpoint, on any count of hosts"
+            return _report(args.command, f"error: lost another host: {advice}\n{error}"[:600], 1)
+        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
         advice = "lower the batch size; in training, also try --config.accumulate or --config.remat"
         return _report(args.command, f"error: out of memory: {advice}\n{error}"[:600], MISTAKE)

@@ -17,7 +17,8 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME:PRESET",
-        help="pretrain, finetune, probe or path/to/mine.py; then paper, tiny, small, base or large",
+        help="a shipped config, such as pretrain, finetune, probe, detect or pooling, or "
+        "path/to/mine.py; then tiny, small, base, large or paper",
     )
     parser.epilog = "Override any field with --config.FIELD=VALUE, as in --config.data.train=photos"
     parser.set_defaults(overrides=[])
@@ -38,12 +39,18 @@ def parse_overrides(words: Sequence[str]) -> dict[str, str]:
     while rest:
         word = rest.pop(0)
         if not word.startswith(_PREFIX):
-            meant = _PREFIX + word.lstrip("-\u2013\u2014").removeprefix("config.")
-            advice = f"; an override is written {meant}" if "=" in word else ""
-            raise UserError(f"unknown argument {word}{advice}")
+            raise UserError(f"unknown argument {word}; {_advice(word)}")
         name, equals, text = word.removeprefix(_PREFIX).partition("=")
         if not equals:
             follows = rest and not rest[0].startswith(("--", "config."))
             text = rest.pop(0) if follows else "True"
         overrides[name] = text
     return overrides
+
+
+def _advice(word: str) -> str:
+    name, equals, text = word.lstrip("-\u2013\u2014").removeprefix("config.").partition("=")
+    if name == word:
+        return 'a path with spaces needs quotes, as in --config.data.train="My Photos"'
+    field = "data.train" if name == "data" else name  # as `hindsight demo` spells it
+    return f"an override is written {_PREFIX}{field}={text if equals else 'VALUE'}"

@@ -42,26 +42,38 @@ def run(args: argparse.Namespace) -> None:
         utilisation=args.utilisation,
     )
     figures = plan(config, cluster, args.images)
-    print(json.dumps(figures) if args.json else _table(**figures))
+    print(json.dumps(figures) if args.json else _table(figures, config.accumulate))
 
 
-def _table(**plan: Any) -> str:
+def _advice(plan: dict[str, Any], accumulate: int) -> str:
+    """The fewest micro-batches that fit, if any do."""
+    parts, images = plan["memory_parts"], plan["images_per_device"]
+    # Accumulating keeps a second copy of the gradients.
+    fixed = plan["memory_per_device"] - parts["activations"] + parts["gradients"]
+    for count in range(2, images + 1):
+        if images % count == 0 and fixed + parts["activations"] / count <= plan["usable_memory"]:
+            return f"--config.accumulate={count * accumulate}, or more devices"
+    return "--config.mesh.fsdp=-1, --config.mesh.tensor or --config.remat"
+
+
+def _table(plan: dict[str, Any], accumulate: int) -> str:
     mesh = " ".join(f"{axis}={size}" for axis, size in plan["mesh"].items())
     parts = ", ".join(
         f"{name.replace('_', ' ')} {size / GIB:.2f}" for name, size in plan["memory_parts"].items()
     )
     usable = f"{plan['usable_memory'] / GIB:.1f} GiB usable"
-    advice = "try --config.remat, --config.accumulate=2 or --config.mesh.fsdp=-1"
     rows = {
         "Parameters": f"{plan['parameters'] / 1e6:,.2f} M, "
         f"{plan['encoder_parameters'] / 1e6:,.2f} M in the encoder",
         "FLOPs an image": f"{plan['forward_flops_per_image'] / 1e9:,.2f} G forward, "
         f"{plan['training_flops_per_image'] / 1e9:,.2f} G in training, {plan['nodes']:,} nodes",
-        "Devices": f"{plan['devices']} {plan['accelerator']} on {plan['hosts']} hosts, "
-        f"{mesh}, {plan['dtype']}",
+        "Devices": f"{plan['devices']} {plan['accelerator']} on {plan['hosts']} "
+        f"host{'s' * (plan['hosts'] > 1)}, {mesh}, {plan['dtype']}",
         "Batch": f"{plan['batch_size']:,} images, {plan['images_per_device']} a device at a time",
         "Memory a device": f"{plan['memory_per_device'] / GIB:.2f} GiB ({parts})",
-        "Fits": f"yes, {usable}" if plan["fits"] else f"no, {usable}: {advice}",
+        "Fits": f"yes, {usable}"
+        if plan["fits"]
+        else f"no, {usable}: try {_advice(plan, accumulate)}",
         "Data": f"{plan['images']:,} images ({plan['data']})",
         "Input a host": f"{plan['host_images_per_second']:,.0f} images/s, "
         f"{plan['host_bytes_per_second'] / 1e6:,.0f} MB/s decoded at {plan['input_size']} pixels",

@@ -6,6 +6,9 @@ import sys
 
 from hindsight_jax.api.outputs import new_file
 from hindsight_jax.cli import loading
+from hindsight_jax.errors import require
+
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,16 +18,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=("jsonl", "csv"), help="default: jsonl, or csv for --out=NAME.csv"
     )
-    parser.add_argument("--out", help="a new file (default: standard output)")
+    parser.add_argument("--out", help="a new .csv or .jsonl file (default: standard output)")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     loading.add_reading_arguments(parser)
     loading.add_task_arguments(parser, *loading.WISHES, "images")
 
 
 def run(args: argparse.Namespace) -> None:
+    name = (args.out or "").lower()
+    require(
+        not name.endswith(_WORKBOOKS),
+        f"{args.out} names a workbook: end --out in .csv, which every spreadsheet opens",
+    )
+
     from hindsight_jax.api.writing import csv_lines, json_lines
 
-    as_csv = args.format == "csv" if args.format else (args.out or "").lower().endswith(".csv")
+    as_csv = args.format == "csv" if args.format else name.endswith(".csv")
     out = new_file(args.out, args.overwrite) if args.out else contextlib.nullcontext()
     with out as file:
         model, broken = loading.model_from(args), loading.BrokenFiles()

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -34,10 +35,12 @@ def test_time_and_input_follow_from_the_utilisation(plan):
     assert figures["host_bytes_per_second"] == pytest.approx(speed / 64 * 256 * 256 * 3)
 
 
-def test_the_advice_makes_a_batch_fit(plan):
+def test_the_advice_makes_a_batch_fit(plan, capsys):
     large = *SHALLOW, "--config.batch_size=262144"
-    assert not plan(*large)["fits"]
-    assert plan(*large, "--config.accumulate=8", "--config.remat", "--config.mesh.fsdp=-1")["fits"]
+    assert run(["plan", *large]) == 0
+    count = int(re.search(r"no, .* try --config.accumulate=(\d+)", capsys.readouterr().out)[1])
+    assert plan(*large, f"--config.accumulate={count}")["fits"]
+    assert not plan(*large, f"--config.accumulate={count // 2}")["fits"]
 
 
 def test_it_works_without_the_data_and_says_what_it_assumed(capsys, caplog, tmp_path):

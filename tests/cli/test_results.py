@@ -105,6 +105,7 @@ def test_embed_keeps_paths_and_rows_together(hindsight, finetuned, damaged, tmp_
         ("predict {finetuned} {photos} --top-k=0", "top-k"),
         ("predict {finetuned} {photos} --splits=many", "--splits"),
         ("predict {finetuned} {photos}/nothing.jpg", "nothing.jpg"),
+        ("predict {finetuned} {photos} --out={photos}/guesses.XLSX", "end --out in .csv"),
         ("eval {photos} {photos}", "no checkpoint"),
         ("eval nowhere://run {photos}", "on a disk or in gs://"),
         ("export {finetuned} nowhere://export", "on a disk or in gs://"),
