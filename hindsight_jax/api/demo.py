@@ -5,6 +5,8 @@ import os
 import pathlib
 import re
 import shlex
+import shutil
+import sys
 from typing import Any
 
 import numpy as np
@@ -83,11 +85,12 @@ def run_demo(data: str, workdir: str | os.PathLike[str], steps: int | None = Non
         quadtree=patchify(image, levels=5, patch_size=8, splits=24),
         views=load(folder / "pretrain").reconstruct(shown),
         pretraining=pretraining,
-        commands=_commands(folder, data, bool(unlabelled)),
+        next_steps=_next_steps(folder, data, bool(unlabelled)),
         **results,
     )
     with new_file(folder / "report.html", overwrite=True) as file:
         file.write(report_page(report))
+    logger.info("Open the report in a browser:")
     return folder / "report.html"
 
 
@@ -103,6 +106,8 @@ def _config(stage: str, steps: int | None, examples: int, changes: dict[str, Any
     }
     if stage == "pretrain":  # a normalised patch could be shown only with its true colours lent
         overrides["task.normalise_targets"] = False
+    elif changes.get("data.train") == "scenes":  # drawn at the canvas's size, so a crop blurs them
+        overrides |= {"augment.crop_area": 1.0, "augment.shift": 1 / 16}
     return load_config(f"{stage}:tiny", overrides)
 
 
@@ -135,6 +140,11 @@ def _notes(data: str, given: Splits, used: Splits, unlabelled: str) -> list[str]
             "A scene is a whole made of simple parts, on clutter. Some classes have the same parts "
             f"and differ only in their arrangement: {pairs}."
         )
+    elif not unlabelled:
+        notes.append(
+            "A model this small, trained from nothing, is weak on photos. The first step under "
+            '"What to try next" starts from public weights, and is the way to a good classifier.'
+        )
     if len(used.train) < len(given.train):
         notes.append(
             f"The demo used {len(used.train):,} of the {len(given.train):,} training images: it "
@@ -147,13 +157,26 @@ def _notes(data: str, given: Splits, used: Splits, unlabelled: str) -> list[str]
     return notes
 
 
-def _commands(folder: pathlib.Path, data: str, unlabelled: bool) -> list[str]:
+def _next_steps(folder: pathlib.Path, data: str, unlabelled: bool) -> dict[str, list[str]]:
+    """Commands, by what they are for."""
     run = shlex.quote(str(folder / ("pretrain" if unlabelled else "finetune")))
-    commands = [
-        f"hindsight show {run} photo.jpg --out=inside.html",
-        f"hindsight embed {run} photos/ --out=embeddings.npz",
-        f"hindsight export {run} exported/",
-        f"hindsight train --config=pretrain:tiny --workdir=runs/pre --config.data.train="
-        f"{shlex.quote(data)}",
-    ]
-    return commands if unlabelled else [f"hindsight predict {run} photo.jpg", *commands]
+    photos = "photos/" if data == "scenes" or unlabelled else shlex.quote(data)
+    activate = pathlib.Path(sys.prefix, "bin", "activate")
+    needed = activate.exists() and not shutil.which("hindsight")  # as after `make demo`
+    return {
+        "Train a good classifier from public weights, on photos in one folder for each class": [
+            *([f"source {shlex.quote(str(activate))}"] if needed else []),
+            "hindsight train --config=probe:tiny --workdir=runs/mine \\\n"
+            f"    --config.init=facebook/dinov2-small --config.data.train={photos}",
+        ],
+        "Use this demo's model": [
+            *([] if unlabelled else [f"hindsight predict {run} photo.jpg"]),
+            f"hindsight show {run} photo.jpg --out=inside.html",
+            f"hindsight embed {run} {photos} --out=embeddings.npz",
+            f"hindsight export {run} exported/",
+        ],
+        "Pretrain for longer": [
+            "hindsight train --config=pretrain:tiny --workdir=runs/pre "
+            f"--config.data.train={shlex.quote(data)}"
+        ],
+    }

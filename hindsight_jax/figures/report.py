@@ -35,11 +35,11 @@ class Report:
     grids: Patches
     quadtree: Patches
     views: Sequence[np.ndarray]  # originals, masked, reconstructions, aspects
+    next_steps: Mapping[str, Sequence[str]]  # commands, by what they are for
     pretraining: Sequence[Record]
     finetuning: Sequence[Record] = ()
     scores: Mapping[str, Any] | None = None
     guesses: Sequence[Guess] = ()
-    commands: Sequence[str] = ()
 
 
 def report_page(report: Report) -> bytes:

@@ -152,6 +152,7 @@ def test_the_demo_reports_each_data_set_apart(photos, request, tmp_path, monkeyp
     assert page.inner_text("#accuracy") == f"{last['eval/accuracy']:.1%}"
     assert page.locator("#reconstructions img").count() == 3 * last["eval/count"]
     assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
+    assert f"facebook/dinov2-small --config.data.train={labelled}" in page.inner_text("pre")
     assert MARKUP in page.inner_text("#confusion") and page.locator("#leak").count() == 0
 
 
@@ -166,6 +167,7 @@ def test_the_report_explains_the_accuracy_of_several_labels():
         quadtree=patches,
         views=(squares, squares, squares, np.ones(1)),
         pretraining=[{"step": 1}],
+        next_steps={},
         scores={"count": 5, "accuracy": 0.2, "mean_average_precision": 0.835, "classes": {}},
     )
     page = report_page(report).decode()
