@@ -47,6 +47,7 @@ _FIELDS = {
     "map_rate": "task.map_rate",
 }
 _EPOCHS, _FEWEST_STEPS, _SMALLEST_BATCH, _BATCHES_AN_EPOCH = 10, 100, 64, 16
+_FEW_IMAGES, _UNITS_FOR_FEW = 1024, 128
 _SHAPE_SAMPLE, _MOST_ASPECT = 32, 4.0
 
 
@@ -60,7 +61,8 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
         codewords: of the codebook, which is learned without the labels.
         image_size: images are resized to their usual shape with about this many pixels squared.
         patch_size, maps, hidden_units, dropout, learning_rate, map_rate: see docs/pooling.md.
-            None, here and below, is the value in the config `pooling:base`.
+            None, here and below, is the value in the config `pooling:base`, but for `hidden_units`,
+            which is 128 for up to 1,024 images.
         mirrored: whether to use mirror images too. None does so if `codewords` is even.
         training: "simultaneous", "alternate", or "fixed" for maps that do not learn.
         epochs: None is 10, or as many more as give a small data set 100 steps.
@@ -191,6 +193,9 @@ class WeightedPoolingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator
             "data.workers": 0,
             "seed": check_random_state(self.random_state).randint(2**32, dtype=np.int64),
         }
+        if count <= _FEW_IMAGES:
+            # Muon's work on a wide layer does not shrink with the batch, and would dominate.
+            derived["task.hidden_units"] = _UNITS_FOR_FEW
         if not {"epochs", "steps"} & set(given):
             derived["steps"] = max(_FEWEST_STEPS, round(_EPOCHS * count / batch_size))
         return load_config("pooling:base", derived | given)

@@ -89,6 +89,12 @@ def test_the_defaults_are_the_best_recipe_at_a_working_size():
     assert (config.model["image_height"], config.model["image_width"]) == (28, 37)
 
 
+def test_few_images_get_a_narrow_layer_unless_one_is_asked_for():
+    photos = [Image.new("RGB", (400, 300))] * 100
+    assert hs.WeightedPoolingClassifier()._config(photos).task.hidden_units == 128
+    assert hs.WeightedPoolingClassifier(hidden_units=300)._config(photos).task.hidden_units == 300
+
+
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [
