@@ -39,16 +39,16 @@ def get_config(recipe: str = "scratch") -> ConfigDict:
     if recipe not in ("pretrain", "mae"):
         config.augment.crop_area = 1.0  # a crop would blur images this small, so they shift
 
-    if recipe == "scratch":
+    if recipe in ("scratch", "vit"):
         config.update(steps=12_000, eval_every=2000)
+        config.task.readout = "level_mean"  # which the figures above were measured with
         config.augment.shift = 0.1
         config.optimizer.learning_rate = 8e-3
-    elif recipe == "vit":
-        config.update(steps=2400, batch_size=64)
-        config.model.update(_VIT, width=64, heads=2, ffn_width=128)
-        config.optimizer.learning_rate = 1e-2
+        if recipe == "vit":
+            config.steps = 4000
+            config.model.update(_VIT)
     elif recipe == "pretrain":
-        config.steps = 1800
+        config.steps = 5000
         config.optimizer.learning_rate = 1e-2
     elif recipe == "mae":
         config.steps = 3100
@@ -57,11 +57,11 @@ def get_config(recipe: str = "scratch") -> ConfigDict:
         config.augment.crop_area = 0.6
         config.optimizer.learning_rate = 1e-2
     elif recipe == "few_labels":
-        config.update(steps=700, batch_size=64)
+        config.update(steps=1400, batch_size=64)
         config.augment.shift = 0.125
-        config.optimizer.learning_rate = 2e-3
+        config.optimizer.learning_rate = 3e-3
     elif recipe == "few_labels_scratch":
-        config.update(steps=2000, batch_size=64)
+        config.update(steps=4000, batch_size=64)
         config.augment.shift = 0.125
     else:
         config.update(steps=None, epochs=200, batch_size=512, eval_every=2000)
