@@ -4,7 +4,8 @@
         --config.data.train=photos/train --config.data.eval=photos/val
 
 With `init`, the architecture is the checkpoint's and the preset chooses only this recipe.
-`tiny` from scratch with steps=1400 reaches 73.2% on CIFAR-10, in 2.8 minutes of one CPU core.
+`tiny` from scratch with steps=500 reaches 64.2% on 300 flower photos, in 1.4 minutes of one core.
+For images as small as its canvas, shift rather than crop, as cifar10.py does.
 `base` and `large` are for ImageNet-1k, on MAE's schedules for ViT-B and ViT-L, without its
 stochastic depth. Not measured; nor are `small` and `paper`.
 """
@@ -20,7 +21,7 @@ def get_config(preset: str = "tiny") -> ConfigDict:
 
     if preset == "tiny":
         config.update(steps=3000, batch_size=64, eval_every=1000)
-        config.augment.shift = 1 / 16
+        config.augment.crop_area = 0.5
         config.optimizer.update(name="muon", learning_rate=6e-3, b2=0.99, schedule="linear")
         return config
 
