@@ -2,15 +2,15 @@
 
     python -m benchmarks.pooling_accuracy TABLE CIFAR10 [--workdir DIR]
 
-CIFAR10 holds the folders train and test. Every run is `fit` on a shipped config. The runs of one
-table share their codebook and their encoded images, so only the first one's time is a whole run's.
+CIFAR10 holds the folders train and test, or is tfds:cifar10. Every run is `fit` on a shipped
+config. The runs of one table share their codebook and their encoded images, so only the first one's
+time is a whole run's.
 """
 
 import argparse
 import contextlib
 import dataclasses
 import json
-import pathlib
 import resource
 import time
 from collections.abc import Callable, Iterator
@@ -178,10 +178,10 @@ def paper(data: dict[str, Any], trials: int = TRIALS) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=("paper", "base", "large", "open-ends"))
-    parser.add_argument("cifar10", type=pathlib.Path)
+    parser.add_argument("cifar10")
     parser.add_argument("--workdir", help="keep the learned run of base or large here")
     args = parser.parse_args()
-    folders = {"data.train": str(args.cifar10 / "train"), "data.eval": str(args.cifar10 / "test")}
+    folders = {"data.train": f"{args.cifar10}/train", "data.eval": f"{args.cifar10}/test"}
     data = folders | {"data.workers": 0}  # so that this process's CPU time is all of it
     with shared_front_end():
         if args.table == "paper":

@@ -41,7 +41,6 @@ def get_config(recipe: str = "scratch") -> ConfigDict:
 
     if recipe in ("scratch", "vit"):
         config.update(steps=12_000, eval_every=2000)
-        config.task.readout = "level_mean"  # which the figures above were measured with
         config.augment.shift = 0.1
         config.optimizer.learning_rate = 8e-3
         if recipe == "vit":

@@ -10,7 +10,7 @@ from hindsight_jax.models.model import Model
 from hindsight_jax.tasks.task import Task
 
 VARIANTS = {
-    "reference": {},
+    "tiny": {},
     "1 extractor": model(extractors=1),
     "3 extractors": model(extractors=3),
     "3 extractors, own_level": model(extractors=3, routing="own_level"),
@@ -20,7 +20,7 @@ VARIANTS = {
     "trainable encoding": model(encoding="trainable"),
     "periodic encoding": model(encoding="periodic"),
     "root readout": task(readout="root"),
-    "class token": model(class_token=True) | task(readout="class_token"),
+    "class token": model(class_token=True),
     "learned pooling": task(readout="pooling"),
     "finest level alone": FINEST,
     "ViT": vit(),

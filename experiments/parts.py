@@ -1,12 +1,20 @@
 """Do all the levels know parts and wholes better than the finest alone?"""
 
 from experiments import part_probe, twins
+from experiments.refinements import Refined
 from experiments.report import Answer, curves, dots, panels, table
 from experiments.sweep import Sweep, Trial
-from experiments.variants import FINEST, model, vit
+from experiments.variants import FINEST, model, task, vit
 from hindsight_jax.data.scene_source import open_scenes
 
-VARIANTS = {"all levels": {}, "finest level alone": FINEST, "ViT": vit() | model(depth=2)}
+_STRONGEST = task(kind=Refined, strongest=True)
+VARIANTS = {
+    "all levels": {},
+    "finest level alone": FINEST,
+    "ViT": vit() | model(depth=2),
+    "all levels, max readout": _STRONGEST,
+    "finest alone, max readout": FINEST | _STRONGEST,
+}
 
 
 def trials() -> dict[str, Trial]:
