@@ -5,12 +5,12 @@
 
 Test accuracy, and minutes on one core of an AMD EPYC. docs/results.md has each command.
 
-    scratch             85.6% in 47, or about 30 on two cores
-    vit                 74.3% in 6.6
-    pretrain            a linear probe of 64.2%, after 13
-    mae                 a linear probe of 52.9%, after 13
-    few_labels          70.2% in 1.7, on 5,000 labels, with `pretrain` as its init
-    few_labels_scratch  68.9% in 4.1, on the same labels
+    scratch             85.6% in 47, or about 30 on two cores; 82.4% in 15 with steps=4000
+    vit                 82.3% in 41
+    pretrain            a linear probe of 67.4% after 35; 64.2% after 13, with steps=1800
+    mae                 a linear probe of 52.9% after 13
+    few_labels          73.8% in 2.5, on 5,000 labels, with `pretrain` as its init
+    few_labels_scratch  69.6% in 6.8, on the same labels
     gpu                 not measured; sized for about ten minutes on one large GPU
 """
 
@@ -21,7 +21,7 @@ from hindsight_jax.errors import require_choice
 
 RECIPES = ("scratch", "vit", "pretrain", "mae", "few_labels", "few_labels_scratch", "gpu")
 # One level, one linear extractor and no queries make our encoder a ViT.
-_VIT = {
+VIT = {
     "levels": 1,
     "root_grid": 8,
     "patch_size": 4,
@@ -45,13 +45,13 @@ def get_config(recipe: str = "scratch") -> ConfigDict:
         config.optimizer.learning_rate = 8e-3
         if recipe == "vit":
             config.steps = 4000
-            config.model.update(_VIT)
+            config.model.update(VIT)
     elif recipe == "pretrain":
         config.steps = 5000
         config.optimizer.learning_rate = 1e-2
     elif recipe == "mae":
         config.steps = 3100
-        config.model.update(_VIT)
+        config.model.update(VIT)
         config.task.update(mask_ratio=0.75, histograms=0.0, wholes=0.0, parts=0.0, decoder_width=48)
         config.augment.crop_area = 0.6
         config.optimizer.learning_rate = 1e-2

@@ -2,7 +2,7 @@
 
     hindsight train --config=pretrain:tiny --workdir=runs/pre --config.data.train=photos/train
 
-`tiny` at this length: not measured. cifar10.py has it for 13 minutes of one CPU core.
+`tiny` at this length: not measured. cifar10.py has it for longer.
 `base` and `large` are for ImageNet-1k on many accelerators, on MAE's schedule for ViT-B and ViT-L:
 800 views of each image, 4,096 a step, with 5% of the steps to warm up. Not measured; nor are
 `small` and `paper`.

@@ -18,7 +18,7 @@ STUDIES = ("parts", "scale", "megapixels", "depth", "modules")
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__.splitlines()[0])
     parser.add_argument("studies", nargs="+", choices=STUDIES)
-    parser.add_argument("--cifar10", help="the training images in class folders, for `modules`")
+    parser.add_argument("--cifar10", help="its class folders, or tfds:cifar10/train; for `modules`")
     parser.add_argument("--workdir", type=pathlib.Path, default="runs/experiments")
     parser.add_argument("--seeds", type=int, default=3, help="how many (default 3)")
     parser.add_argument("--compute", type=float, default=1.0, help="a factor on each run's length")
@@ -30,11 +30,12 @@ def main(arguments: list[str] | None = None) -> None:
 
     from experiments.sweep import Sweep  # JAX must not be imported before `prepare_process`
 
-    sweep = Sweep(args.workdir, range(args.seeds), args.compute)
-    for name in args.studies:
+    sweep = Sweep(args.workdir.expanduser(), range(args.seeds), args.compute)
+    # This one goes first, so that a wrong path shows at once.
+    for name in sorted(args.studies, key=lambda name: name != "modules"):
         data = [args.cifar10] if name == "modules" else []
         answer = importlib.import_module(f"experiments.{name}").study(sweep, *data)
-        answer.figure.savefig(figure := args.workdir / f"{name}.png")
+        answer.figure.savefig(figure := sweep.folder / f"{name}.png")
         print(f"## {name}", *answer.tables, f"Figure: {figure}\n", sep="\n\n", flush=True)
 
 

@@ -25,7 +25,7 @@ LAYOUTS = {
     **{name: Layout(levels=7, patch_size=16, splits=21, score=name) for name in SCORES},
     "ViT": Layout(levels=1, patch_size=16, root_grid=8),
 }
-_NARROW = model(channels=16, width=64, heads=2, ffn_width=128)
+_NARROW = model(channels=16, width=64, heads=2, ffn_width=128) | task(places=False)
 _CLEAR = 4  # pixels of the image to one of a patch, at most, for a whole to be recognisable
 
 
@@ -53,13 +53,13 @@ def _from_scratch(layout: Layout, network: dict[str, Any]) -> Trial:
     def measure(task: Task, model: Model) -> Scores:
         return {"accuracy": accuracy(task, model, held_out), "seen": share_seen(held_out)}
 
-    changes = task(kind=OnPatches) | network | model(**dataclasses.asdict(layout))
+    changes = task(kind=OnPatches, strongest=True) | network | model(**dataclasses.asdict(layout))
     return Trial(Needles(TRAINING, layout, layouts), measure, 1.1, changes)
 
 
 def _after_close_ups(layout: Layout, network: dict[str, Any]) -> Trial:
     """The same compute, a part of it spent on single objects in 32 pixels, as 2 x 2 patches."""
-    trial = _from_scratch(layout, network | task(strongest=True))
+    trial = _from_scratch(layout, network)
     small = model(levels=2) if layout.levels > 1 else model(root_grid=2)
     close_ups = dataclasses.replace(
         trial.varied(small | model(splits=None, score="detail", area_levels=2)),
@@ -72,7 +72,7 @@ def _after_close_ups(layout: Layout, network: dict[str, Any]) -> Trial:
 
 def trials() -> dict[str, Trial]:
     return {
-        name: _after_close_ups(layout, vit() if name == "ViT" else _NARROW | task(places=False))
+        name: _after_close_ups(layout, vit() if name == "ViT" else _NARROW)
         for name, layout in LAYOUTS.items()
     } | {"detail, from scratch": _from_scratch(LAYOUTS["detail"], _NARROW)}
 

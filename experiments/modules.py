@@ -5,6 +5,7 @@ from experiments.scoring import accuracy
 from experiments.sweep import Scores, Sweep, Trial
 from experiments.variants import FINEST, model, task, vit
 from hindsight_jax.data.config import DataConfig
+from hindsight_jax.data.sources import parts_of
 from hindsight_jax.data.splits import open_splits
 from hindsight_jax.models.model import Model
 from hindsight_jax.tasks.task import Task
@@ -29,7 +30,7 @@ VARIANTS = {
 
 def trials(cifar10: str) -> dict[str, Trial]:
     # The presets follow these scores, so they come from training images that are held out.
-    splits = open_splits(DataConfig(train=cifar10), labelled=True, seed=0)
+    splits = open_splits(DataConfig(train=parts_of(cifar10)[0]), labelled=True, seed=0)
 
     def measure(task: Task, model: Model) -> Scores:
         assert splits.eval

@@ -47,6 +47,7 @@ def dots(axes: Axes, results: Results, score: str, title: str) -> None:
     axes.axvline(float(np.mean(next(iter(results.values()))[score])), color="0.8", zorder=0)
     axes.set_yticks(range(len(results)), list(results))
     axes.set(title=title, ylim=(len(results) - 0.5, -0.5))
+    axes.locator_params("x", nbins=4)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 

@@ -8,6 +8,7 @@ from experiments.scoring import accuracy, held_out_scenes
 from experiments.sweep import Scores, Sweep, Trial
 from experiments.variants import model, task, vit
 from hindsight_jax.data.scene_source import open_scenes
+from hindsight_jax.data.scenes import CLASSES
 from hindsight_jax.models.model import Model
 from hindsight_jax.tasks.task import Task
 
@@ -43,6 +44,8 @@ def trials() -> dict[str, Trial]:
 
 def study(sweep: Sweep) -> Answer:
     results = sweep(trials())
+    for row in results.values():  # a model that has learned less has less to lose
+        row["share lost"] = list(np.divide(row["lost"], np.subtract(row["1"], 1 / len(CLASSES))))
     figure, (axes,) = panels(1)
     curves(axes, results, list(FACTORS), "size, against that of training", "Accuracy")
     return Answer([table(results)], figure)

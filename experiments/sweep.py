@@ -1,6 +1,7 @@
 """Short runs at equal compute, for several seeds. A finished run is never repeated."""
 
 import dataclasses
+import inspect
 import json
 import logging
 import pathlib
@@ -49,13 +50,15 @@ class Trial:
         return dataclasses.replace(config, steps=max(1, round(images / config.batch_size)))
 
     def key(self, seed: int, share: float) -> str:
-        """Whatever changes the run changes this, so studies share the runs that they can."""
+        """Of the settings, the data and the measure, so studies share the runs that they can."""
         config = self.config(seed, share)
         spec, _ = resolve_architecture(config)
         resolved = {"model": plain(spec), "task": describe_task(config.task)}
         settings = json.dumps(plain(config) | resolved, sort_keys=True)
         before = self.after and self.after.key(seed, share)
-        return digest(settings, self.data.fingerprint(), self.measure.__qualname__, before)
+        # The file of a measure names its held-out data too.
+        measure = inspect.getsource(inspect.getmodule(self.measure) or self.measure)
+        return digest(settings, self.data.fingerprint(), measure, before)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,8 @@ import sys
 
 from hindsight_jax.api.outputs import new_file
 from hindsight_jax.cli import loading
+from hindsight_jax.data.paths import WORKBOOKS
 from hindsight_jax.errors import require
-
-_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     name = (args.out or "").lower()
     require(
-        not name.endswith(_WORKBOOKS),
+        not name.endswith(WORKBOOKS),
         f"{args.out} names a workbook: end --out in .csv, which every spreadsheet opens",
     )
 

@@ -12,6 +12,8 @@ from hindsight_jax.errors import UserError
 
 _DRIVERS = {"gs": "gcsfs", "s3": "s3fs"}
 
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")  # which people give or ask for in place of a CSV
+
 
 def is_remote(path: str) -> bool:
     return "://" in path

@@ -112,7 +112,7 @@ def _open(spec: str, labels: LabelUse, multilabel: bool, tfds_dir: str) -> Sourc
         return folders.open_folder(spec, labels)
     if _is_table(spec):
         return tables.open_table(spec, labels, multilabel)
-    if spec.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
+    if spec.lower().endswith(paths.WORKBOOKS):
         raise UserError(f'{spec} is a workbook. Save it as "CSV UTF-8".')
     if labels == "required":
         raise UserError(f"{spec} has no labels. Give a folder of class folders, or a CSV.")

@@ -159,7 +159,7 @@ def _choose_split(
         line = next(entry.line for entry in entries.values() if not entry.split)
         raise UserError(f"{path}, line {line}: the split is blank.")
     first: dict[str, _Entry] = {}
-    for entry in entries.values():
+    for entry in entries.values() if labels != "ignore" else ():
         if entry.group and (other := first.setdefault(entry.group, entry)).split != entry.split:
             raise UserError(
                 f"{path}, lines {other.line} and {entry.line}: the group {entry.group!r} is in "
