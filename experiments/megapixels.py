@@ -43,7 +43,8 @@ def share_seen(source: Needles) -> float:
     cells, size = source.patches["boxes"], source.patches["pixels"].shape[2]
     clear = np.isclose(SIDE * (cells[..., 2] - cells[..., 0]), _CLEAR * size)
     wholes = np.array([needle_scene(seed).objects[0].box for seed in source.seeds])
-    return float(np.sum(share_inside(wholes[:, None], cells) * clear, axis=1).mean())
+    shares = share_inside(*jax.device_put((wholes[:, None], cells)))
+    return float(np.sum(shares * clear, axis=1).mean())
 
 
 def _from_scratch(layout: Layout, network: dict[str, Any]) -> Trial:

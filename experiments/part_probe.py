@@ -44,7 +44,7 @@ def pairs_in(source: Scenes) -> Pairs:
 
 def nodes_for(boxes: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """For each box, the cell of any level that overlaps it best."""
-    return np.asarray(iou(boxes[..., None, :], cells)).argmax(-1)
+    return np.asarray(iou(*jax.device_put((boxes[..., None, :], cells)))).argmax(-1)
 
 
 def _graph(task: Task, model: Model, batch: Batch) -> dict[str, jax.Array]:

@@ -36,7 +36,7 @@ def _apply(function: Function, task: Task, model: Model, batch: Batch) -> dict[s
 
 def outputs(function: Function, task: Task, model: Model, source: Source) -> Arrays:
     size = source.longest_side() or model.encoder.spec.canvas
-    rows = [_apply(function, task, model, batch) for batch in _batches(source, size)]
+    rows = [_apply(function, task, model, jax.device_put(b)) for b in _batches(source, size)]
     return {name: np.concatenate([row[name] for row in rows])[: len(source)] for name in rows[0]}
 
 

@@ -26,7 +26,7 @@ def twin_accuracy(probabilities: np.ndarray, labels: np.ndarray) -> float:
 
 def measure(task: Task, model: Model) -> Scores:
     """The twins, and then all ten classes behind each count of occluders."""
-    scores = {}
+    scores: Scores = {}
     for count in OCCLUDERS:
         source = held_out_scenes(f"count=1000,occluders={count}")
         guesses, labels = probabilities(task, model, source), source.labels()
