@@ -56,7 +56,7 @@ def test_a_table_gives_the_mean_and_the_spread():
 
 
 def test_the_command_prints_each_study_and_draws_it(photos, tmp_path, monkeypatch, capsys):
-    names = "twins", "0", "2", "4", "8", "1/4", "1/2", "1", "accuracy", "seen"
+    names = "twins", "0", "2", "4", "8", "1/4", "1/2", "1", "lost", "accuracy", "seen"
     scores = dict.fromkeys((*names, "positions", "positions and nodes"), 0.25)
     monkeypatch.setattr(Sweep, "_scores", lambda *_: scores)
     studies = ["parts", "scale", "megapixels", "depth", "modules"]

@@ -100,7 +100,7 @@ def test_a_flat_image_on_a_padded_tree_gives_finite_gradients(dtype, changes):
 def test_a_loss_depends_on_the_images_own_group_alone():
     task, _, skeleton, weights, batch = build(added=ADDED)
     run = jax.jit(lambda batch: task.losses(skeleton(weights), batch, Augmentation(flip=True)))
-    before = run(batch)
+    before = jax.block_until_ready(run(batch))  # it reads the batch in place, in the background
     batch["image"][0], batch["valid"][5] = 255 - batch["image"][0], False
     after = run(batch)
     for name in ("wholes", "parts"):
