@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from hindsight_jax.errors import require, require_at_least, require_choice
 
@@ -13,8 +13,6 @@ MOST_PATCH_VALUES = 2**29  # of the sample that the codebook is learned from: tw
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CodebookSpec:
     """The defaults are those of Coates, Lee and Ng. docs/pooling.md explains each field."""
-
-    threaded: ClassVar[bool] = True  # It encodes one image at a time, which keeps one core busy.
 
     codewords: int = 400
     patch_size: int = 6

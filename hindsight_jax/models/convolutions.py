@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hindsight_jax.models.cpu_convolutions import convolve_on_cpu, split_evenly
+from hindsight_jax.models.cpu_convolutions import convolve_on_cpu
+from hindsight_jax.models.tiling import split_evenly
 
 # The most activations of one image that an accelerator keeps for the backward pass.
 KEPT_VALUES = 2**26
@@ -93,6 +94,8 @@ def _extract(
 
 
 def _layer(x: jax.Array, kernel: jax.Array, bias: jax.Array, pool: bool) -> jax.Array:
+    if x.shape[1:3] == kernel.shape[:2]:  # one output, so a plain product
+        return jax.nn.relu(lax.collapse(x, 1) @ lax.collapse(kernel, 0, 3) + bias)[:, None, None]
     x = lax.conv_general_dilated(
         x, kernel, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )

@@ -4,7 +4,6 @@ A stage is the layers up to a pool. Only its input and a byte for each output ar
 backward pass, which recomputes the rest.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -15,12 +14,10 @@ import numpy as np
 from jax import lax
 
 from hindsight_jax.models.matmul_layers import Direct, Transformed
+from hindsight_jax.models.tiling import Tiling
 
 Parameters = list[tuple[jax.Array, jax.Array]]  # a kernel and bias for each layer
 
-_TILE = 28  # the most outputs along a side: a transform's cost for each pixel grows with the side
-_CHUNK_VALUES = 2**22  # the size of a chunk's largest activation ...
-_CHUNK_PATCHES = 128  # ... unless that leaves too few patches to repay reading the weights
 _DEAD = 4  # stands for a window's winner where ReLU passes no gradient
 
 
@@ -34,55 +31,26 @@ def convolve_on_cpu(
     dtype = jnp.promote_types(patches.dtype, jnp.float32)
     layers = [(k.astype(dtype), b.astype(dtype)) for k, b in zip(kernels, biases, strict=True)]
     ends = [end for end, pool in enumerate(pools, 1) if pool or end == len(pools)]
+    stages = [slice(start, end) for start, end in pairwise([0, *ends])]
+    images = lax.optimization_barrier(patches.astype(dtype)).transpose(2, 3, 4, 0, 1)
+    tilings: list[Tiling] = []
+    for stage in stages:
+        shape = tilings[-1].output_shape if tilings else images.shape
+        tilings.append(Tiling(shape, [k.shape[1:] for k in kernels[stage]], pools[stage][-1]))
 
-    # The barrier keeps XLA from fusing the transpose into the tiling, which is slower.
-    images = lax.optimization_barrier(patches.astype(dtype).transpose(2, 3, 4, 0, 1))
+    # The barrier keeps XLA from fusing the transpose into the tiling, which is slower. Without the
+    # reshape, XLA takes the transpose for a choice of layout, and still does.
+    flat = lax.optimization_barrier(lax.collapse(images, 0, 3))
+    shared = tilings[0].cut(flat.reshape(images.shape))
 
     def extract(parameters: Parameters) -> jax.Array:
-        x = images
-        for start, end in pairwise([0, *ends]):
-            x = _run_stage(x, parameters[start:end], pools[end - 1])
+        x = shared
+        for stage, tiling in zip(stages, tilings, strict=True):
+            chunks = tiling.cut(x) if stage.start else x
+            x = tiling.join(_stage(chunks, parameters[stage], pools[stage][-1]))
         return x[0, 0]
 
     return lax.map(extract, layers).transpose(2, 3, 0, 1).astype(patches.dtype)
-
-
-def _run_stage(x: jax.Array, parameters: Parameters, pool: bool) -> jax.Array:
-    """Map (height, width, cin, B, N) to (height, width, cout, B, N), tile by tile."""
-    batch, count = x.shape[3:]
-    stride = 2 if pool else 1
-    halo = [sum(kernel.shape[axis] - 1 for kernel, _ in parameters) for axis in (0, 1)]
-    height, width = ((x.shape[axis] - halo[axis]) // stride for axis in (0, 1))
-    rows, tile_height = split_evenly(height, _TILE // stride)
-    columns, tile_width = split_evenly(width, _TILE // stride)
-    down, across = tile_height * stride, tile_width * stride
-    values = down * across * max(bias.size for _, bias in parameters)
-    # Chunks cut N and never B, which may be sharded.
-    most = max(_CHUNK_PATCHES, _CHUNK_VALUES // values)
-    if batch * count * values <= 2 * _CHUNK_VALUES:  # joining two chunks costs more than it saves
-        most = batch * count
-    chunks, size = split_evenly(count, math.ceil(most / batch))
-
-    padded = (rows * down + halo[0], columns * across + halo[1], x.shape[2], batch, chunks * size)
-    padding = [(0, new - old, 0) for new, old in zip(padded, x.shape, strict=True)]
-    x = lax.pad(x, jnp.zeros((), x.dtype), padding)
-    x = jnp.moveaxis(x.reshape(*padded[:4], chunks, size), 4, 0)
-    tiles = [
-        x[:, i * down : (i + 1) * down + halo[0], j * across : (j + 1) * across + halo[1]]
-        for i, j in np.ndindex(rows, columns)
-    ]
-    x = jnp.concatenate(tiles)
-    y = _stage(x.reshape(*x.shape[:4], batch * size), parameters, pool)
-    y = y.reshape(rows, columns, chunks, tile_height, tile_width, -1, batch, size)
-    y = y.transpose(0, 3, 1, 4, 5, 6, 2, 7)
-    y = y.reshape(rows * tile_height, columns * tile_width, -1, batch, chunks * size)
-    return y[:height, :width, ..., :count]
-
-
-def split_evenly(total: int, most: int) -> tuple[int, int]:
-    """The number and size of the fewest equal parts that cover a total."""
-    parts = math.ceil(total / most)
-    return parts, math.ceil(total / parts)
 
 
 def _plan(chunks: jax.Array, parameters: Parameters) -> list[Direct | Transformed]:
@@ -115,7 +83,8 @@ def _stage_forward(
         x = _activate(y, bias)
         return x, jnp.where(x > 0, winner, _DEAD).astype(jnp.int8)
 
-    outputs, winners = lax.map(step, chunks)
+    # Without the barrier, JAX finds that the extractors share their windows, and stores them all.
+    outputs, winners = lax.map(step, lax.optimization_barrier((chunks, parameters))[0])
     return outputs, (chunks, parameters, winners)
 
 
@@ -140,16 +109,20 @@ def _stage_backward(pool: bool, saved: tuple, cotangents: jax.Array) -> tuple:
         gradients: Parameters = []
         for i, layer in reversed(list(enumerate(layers))):
             g = layer.decode_transposed(g)
-            kernel_gradient = layer.weights_transposed(jnp.einsum("pon,pcn->poc", g, encoded[i]))
-            gradients.insert(0, (kernel_gradient, live.sum(3).sum((0, 1))))
+            weight_gradient = jnp.einsum("pon,pcn->poc", g, encoded[i])
+            gradients.insert(0, (weight_gradient, live.sum(3).sum((0, 1))))
             g = layer.encode_transposed(transposes[i] @ g)
             if i > 0:
                 g = live = jnp.where(inputs[i] > 0, g, 0)
         return jax.tree.map(jnp.add, totals, gradients), g
 
-    zeros = jax.tree.map(jnp.zeros_like, parameters)
+    shapes = [(t.swapaxes(1, 2), bias) for t, bias in zip(transposes, biases, strict=True)]
+    zeros = jax.tree.map(jnp.zeros_like, shapes)
     totals, chunk_gradients = lax.scan(step, zeros, (chunks, winners, cotangents))
-    return chunk_gradients, totals
+    return chunk_gradients, [
+        (layer.weights_transposed(weight), bias)
+        for layer, (weight, bias) in zip(layers, totals, strict=True)
+    ]
 
 
 _stage.defvjp(_stage_forward, _stage_backward)

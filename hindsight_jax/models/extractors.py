@@ -107,7 +107,7 @@ class Extractors(nnx.Module):
         else:
             x = convolve_stack(x, kernels[:depth], biases[:depth], self.pools)
         for index, (kernel, bias) in enumerate(zip(kernels[depth:], biases[depth:], strict=True)):
-            x = jnp.einsum("bpki,kio->bpko", jax.nn.relu(x) if index else x, kernel) + bias
+            x = _each_with_its_own(jax.nn.relu(x) if index else x, kernel) + bias
         return x
 
     def by_own_level(self, pixels: jax.Array, level: jax.Array) -> jax.Array:
@@ -132,6 +132,12 @@ class Extractors(nnx.Module):
         features = self(jax.vmap(lambda x, rows: x[rows])(pixels, order[:, :computed]))
         source = jnp.minimum(jnp.argsort(order, axis=1), computed - 1)
         return jax.vmap(lambda x, rows: x[rows])(features, source)
+
+
+def _each_with_its_own(x: jax.Array, kernels: jax.Array) -> jax.Array:
+    """(B, P, k or 1, i) by (k, i, o). A CPU runs this as one batched product far slower."""
+    products = [x[:, :, index % x.shape[2]] @ kernel for index, kernel in enumerate(kernels)]
+    return jnp.stack(products, axis=2)
 
 
 def _whitened(kernel: jax.Array) -> jax.Array:

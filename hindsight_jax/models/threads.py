@@ -11,9 +11,13 @@ Item = TypeVar("Item")
 _MOST_THREADS = 16
 
 
+def cpu_threads() -> int:
+    return min(available_cores(), _MOST_THREADS)
+
+
 def on_every_core(
     function: Callable[[Item], Any], items: Iterable[Item]
 ) -> Generator[Any, None, None]:
     """The host's copies of a jitted function's results, in order. Only for a single device."""
-    threads = min(available_cores(), _MOST_THREADS) if jax.default_backend() == "cpu" else 2
+    threads = cpu_threads() if jax.default_backend() == "cpu" else 2
     return map_ahead(lambda item: jax.device_get(function(item)), items, threads)

@@ -36,7 +36,9 @@ def _lost_detail(layout: Layout, pyramid: Pyramid) -> dict[int, jax.Array]:
     for level in reversed(layout.kept_levels[:-1]):
         side, size = layout.side(level), layout.patch_size
         a, b, c, d = (jnp.square(x - pyramid[level]) for x in corners(pyramid[level + 1]))
-        halving = (a + b + c + d).reshape(side, size, side, -1).sum(1).sum(2)
+        # Without the barrier, a CPU stores the four corners for its library's sum.
+        errors = jax.lax.optimization_barrier(a + b + c + d)
+        halving = errors.reshape(side, size, side, -1).sum(1).sum(2)
         children = lost[level + 1].reshape(side, 2, side, 2).sum((1, 3))
         lost[level] = (children + 4 ** (layout.levels - level - 1) * halving).ravel()
     return lost

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from hindsight_jax.models import convolutions, cpu_convolutions
+from hindsight_jax.models import convolutions, cpu_convolutions, tiling
 from hindsight_jax.models.convolutions import convolve_on_accelerator, convolve_stack
 
 # The patch size, the number of extractors, and each layer's kernel size, channels and pool.
@@ -138,7 +138,7 @@ def test_each_platform_lowers_its_own_form_alone(platform):
     traced = value_and_gradients(convolve_stack, pools).trace(*arguments)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert ("stablehlo.convolution" in text) == (platform != "cpu")
-    assert ("stablehlo.dot_general" in text) == (platform == "cpu")
+    assert ("stablehlo.gather" in text) == (platform == "cpu")
 
 
 def test_the_papers_batch_of_8_fits_in_6_gb():
@@ -152,9 +152,9 @@ def test_the_papers_batch_of_8_fits_in_6_gb():
 @pytest.mark.parametrize("form", [cpu_convolutions.convolve_on_cpu, convolve_on_accelerator])
 def test_devices_exchange_no_activations_between_uneven_chunks_and_tiles(form, monkeypatch):
     monkeypatch.setattr(convolutions, "KEPT_VALUES", 2000)
-    monkeypatch.setattr(cpu_convolutions, "_CHUNK_VALUES", 1)
-    monkeypatch.setattr(cpu_convolutions, "_CHUNK_PATCHES", 4)
-    monkeypatch.setattr(cpu_convolutions, "_TILE", 4)
+    monkeypatch.setattr(tiling, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(tiling, "_CHUNK_TILES", 4)
+    monkeypatch.setattr(tiling, "_TILE", 4)
     (patches, *weights), pools = make(STACKS["pools"])
     mesh = jax.sharding.Mesh(jax.devices()[:2], "batch")
     patches = jax.device_put(patches, jax.NamedSharding(mesh, jax.P("batch")))
