@@ -13,6 +13,7 @@ from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.tasks.scoring import Rows
 from hindsight_jax.tasks.task import BaseTask, Batch
 from hindsight_jax.training.bars import progress_bar
+from hindsight_jax.training.cpu import most_parts
 from hindsight_jax.training.evaluation import Inference
 
 Function = Callable[[Model, Batch], dict[str, jax.Array]]
@@ -21,7 +22,7 @@ _BUCKETS = (1, 4, 16, 64, 256)  # images on each device
 
 
 def easy_batch(task: BaseTask, spec: Any, platform: str) -> int:
-    """The largest bucket whose activations one device holds with ease."""
+    """The largest bucket whose activations one device, or one core, holds with ease."""
     values = spec.node_count * task.node_values(spec, platform) + 3 * spec.canvas**2
     room = min(2**25 // values, 64) if platform == "cpu" else 2**30 // values
     return max(size for size in _BUCKETS if size <= max(room, 1))
@@ -30,7 +31,8 @@ def easy_batch(task: BaseTask, spec: Any, platform: str) -> int:
 def batch_sizes(task: BaseTask, spec: Any, mesh: Mesh, most: int | None) -> list[int]:
     """Ascending, over all devices."""
     platform = mesh.devices.flat[0].platform
-    largest = max(most // mesh.size, 1) if most else easy_batch(task, spec, platform)
+    easy = easy_batch(task, spec, platform) * most_parts(mesh)
+    largest = max(most // mesh.size, 1) if most else easy
     return [size * mesh.size for size in _BUCKETS if size < largest] + [largest * mesh.size]
 
 

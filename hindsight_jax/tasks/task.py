@@ -86,8 +86,7 @@ class BaseTask(abc.ABC):
     """All that the trainer knows of a task, whatever its encoder. Its fields are `config.task.*`.
 
     A model is a module with an `encoder` and a `head`. A spec is a dataclass, whose fields are
-    `config.model.*`, with a `canvas` and a `node_count`. If it is `threaded`, one device takes
-    several batches at once in inference.
+    `config.model.*`, with a `canvas` and a `node_count`.
     """
 
     labelled: ClassVar[bool] = True

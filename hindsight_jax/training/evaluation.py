@@ -12,10 +12,10 @@ from hindsight_jax.data.pipeline import OnBroken, eval_batches
 from hindsight_jax.data.source import Source
 from hindsight_jax.errors import require
 from hindsight_jax.models.model import Model, Skeleton, Weights
-from hindsight_jax.models.threads import on_every_core
 from hindsight_jax.tasks.scoring import Rows
 from hindsight_jax.tasks.task import BaseTask, Batch, Labels
 from hindsight_jax.training import sharding
+from hindsight_jax.training.cpu import part_counts, part_of, side_by_side
 
 
 class Inference:
@@ -27,14 +27,18 @@ class Inference:
         skeleton: Skeleton[Model],
         mesh: Mesh,
     ) -> None:
-        def step(weights: Weights, batch: Batch) -> dict[str, jax.Array]:
+        def part(weights: Weights, batch: Batch, index: jax.Array, count: int) -> dict[str, Any]:
+            batch = part_of(batch, index, count)
             outputs = function(skeleton(sharding.gather_weights(mesh, weights)), batch)
             return {name: batch[name] for name in ("valid", "label") if name in batch} | outputs
 
         self._mesh = mesh
-        spec = skeleton(skeleton.shapes).encoder.spec
-        self._threaded = mesh.size == 1 and getattr(spec, "threaded", False)
-        self._step = jax.jit(step, out_shardings=sharding.replicated(mesh))
+        self._part = jax.jit(part, static_argnums=3, out_shardings=sharding.replicated(mesh))
+
+    def __call__(self, weights: Weights, batch: Batch) -> list[dict[str, jax.Array]]:
+        """The outputs of each part of the batch, which may still be running."""
+        count = part_counts(self._mesh, len(batch["valid"]))[0]
+        return side_by_side(lambda index: self._part(weights, batch, index, count), count)
 
     def over_source(
         self,
@@ -55,17 +59,11 @@ class Inference:
             rows=sharding.local_rows(self._mesh, batch_size),
             on_broken=on_broken,
         )
-
-        def run(rows: Rows) -> dict[str, jax.Array]:
-            return self._step(weights, sharding.put_batch(self._mesh, rows, batch_size))
-
         running = None
         with contextlib.closing(batches):
-            if self._threaded:
-                yield from map(_valid_rows, on_every_core(run, batches))
-                return
             for rows in batches:
-                finished, running = running, run(rows)
+                batch = sharding.put_batch(self._mesh, rows, batch_size)
+                finished, running = running, self(weights, batch)
                 if finished is not None:
                     yield _valid_rows(finished)
             if running is not None:
@@ -82,7 +80,7 @@ def score(task: BaseTask, labels: Labels, outputs: Iterable[Rows]) -> dict[str, 
     return {"count": count, **scorer.result()}
 
 
-def _valid_rows(outputs: dict[str, jax.Array]) -> Rows:
-    rows = jax.device_get(outputs)
+def _valid_rows(parts: list[dict[str, jax.Array]]) -> Rows:
+    rows = jax.tree.map(lambda *values: np.concatenate(values), *jax.device_get(parts))
     valid = rows.pop("valid")
-    return {name: np.asarray(values)[valid] for name, values in rows.items()}
+    return {name: values[valid] for name, values in rows.items()}

@@ -1,8 +1,9 @@
 """One optimiser step over the mesh."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +12,14 @@ import optax
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.tasks.task import Batch, Phase, Term
-from hindsight_jax.training import sharding
+from hindsight_jax.training import cpu, sharding
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.job import is_public
 from hindsight_jax.training.optimizer import build_optimizer
 from hindsight_jax.training.state import State
 
 Metrics = dict[str, jax.Array]
-Sums = tuple[Weights, Metrics]  # gradients and metrics, of a batch or of some micro-batches
+Sums = tuple[Weights, Metrics]  # gradients and metrics, of a batch or of some of its examples
 
 
 class Controls(NamedTuple):
@@ -45,6 +46,7 @@ class TrainStep:
         self.settings = settings
         spec = skeleton(skeleton.shapes).encoder.spec
         depth = spec.depth if isinstance(spec, EncoderSpec) else 0
+        self._parts = cpu.training_parts(config, spec, mesh) if phase.passes > 1 else 1
         self._optimizer = build_optimizer(settings, self._trained, depth, is_public(config, spec))
         self._paces = {
             name: rate / (settings.learning_rate or 1)
@@ -61,25 +63,34 @@ class TrainStep:
         sums = self._gradient_shardings, everywhere
         # From the weights, and their average if there is one yet, to the phase's first state.
         self.start = jax.jit(self._start, out_shardings=state)
-        self.whole = jax.jit(self._whole, donate_argnums=0, out_shardings=(state, everywhere))
+        jit = functools.partial(jax.jit, compiler_options=cpu.training_options(config, mesh))
+        self.whole = jit(self._whole, donate_argnums=0, out_shardings=(state, everywhere))
         self.totals = jax.jit(self._totals, out_shardings=everywhere)
         self.zero_sums = jax.jit(self._zero_sums, out_shardings=sums)
-        self.add = jax.jit(self._add, donate_argnums=0, out_shardings=sums)
+        self.add = jit(self._add, donate_argnums=0, out_shardings=sums)
         self.update = jax.jit(self._update, donate_argnums=0, out_shardings=(state, everywhere))
+        self._after_compiling = functools.cache(cpu.release_freed_memory)  # so it runs once
 
     def __call__(
         self, state: State, batches: Sequence[Batch], controls: Controls
     ) -> tuple[State, Metrics]:
-        if len(batches) == 1:
-            return self.whole(state, batches[0], controls)
+        if len(batches) == self._parts == 1:
+            result = self.whole(state, batches[0], controls)
+            self._after_compiling()
+            return result
         # The host loops over micro-batches: on a CPU, convolutions inside a scan are far slower.
         totals = None
         for batch in batches:
             totals = self.totals(totals, state.weights, batch)
-        sums = self.zero_sums(state.weights, totals)
-        for batch in batches:
-            sums = self.add(sums, state.weights, batch, totals)
-        return self.update(state, sums, controls)
+
+        def add_up(part: int) -> Sums:
+            sums = self.zero_sums(state.weights, totals) if len(batches) > 1 else None
+            for batch in batches:
+                sums = self.add(sums, state.weights, batch, part, totals)
+                self._after_compiling()
+            return cast(Sums, sums)
+
+        return self.update(state, cpu.side_by_side(add_up, self._parts), controls)
 
     def _start(self, weights: Weights, average: Weights) -> State:
         if self._config.optimizer.average and not average:
@@ -124,11 +135,14 @@ class TrainStep:
         gradients, metrics = jax.grad(objective, has_aux=True)(self._trainable(weights))
         return jax.lax.with_sharding_constraint(gradients, self._gradient_shardings), metrics
 
-    def _add(self, sums: Sums, weights: Weights, batch: Batch, totals: Metrics) -> Sums:
-        return jax.tree.map(jnp.add, sums, self._sums(weights, batch, totals))
+    def _add(
+        self, sums: Sums | None, weights: Weights, batch: Batch, part: jax.Array, totals: Metrics
+    ) -> Sums:
+        new = self._sums(weights, cpu.part_of(batch, part, self._parts), totals)
+        return new if sums is None else optax.tree.add(sums, new)
 
-    def _update(self, state: State, sums: Sums, controls: Controls) -> tuple[State, Metrics]:
-        gradients, metrics = sums
+    def _update(self, state: State, sums: list[Sums], controls: Controls) -> tuple[State, Metrics]:
+        gradients, metrics = functools.reduce(optax.tree.add, sums)
         before = self._trainable(state.weights)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, before)
         updates |= {name: pace * updates[name] for name, pace in self._paces.items()}
@@ -145,4 +159,4 @@ class TrainStep:
         }
 
     def _whole(self, state: State, batch: Batch, controls: Controls) -> tuple[State, Metrics]:
-        return self._update(state, self._sums(state.weights, batch, None), controls)
+        return self._update(state, [self._sums(state.weights, batch, None)], controls)
