@@ -85,7 +85,10 @@ class Contender:
             return optax.apply_updates(weights, updates), moments, outputs
 
         self.moments = jax.jit(optimizer.init)(self.weights)
-        self.step = jax.jit(step, donate_argnums=(0, 1))
+        # As in ours: YNNPACK leaves a bfloat16 kernel's gradient to a far slower routine.
+        slow = case.dtype == "bfloat16" and jax.default_backend() == "cpu"
+        options = {"xla_cpu_experimental_ynn_fusion_type": ""} if slow else {}
+        self.step = jax.jit(step, donate_argnums=(0, 1), compiler_options=options)
 
     def run(self, draw: Arrays | None = None) -> None:
         if self.case.work == "infer":

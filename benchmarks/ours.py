@@ -20,6 +20,7 @@ from hindsight_jax.tasks.task import Batch, Labels, Phase, example_keys
 from hindsight_jax.training import sharding
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.config_files import load_config
+from hindsight_jax.training.evaluation import Inference
 from hindsight_jax.training.step import Controls, TrainStep
 
 # The peers use AdamW, do not augment, and keep no average of the weights.
@@ -110,6 +111,7 @@ class Contender:
         config, spec, skeleton = _resolve(case.config, case.overrides, case.classes, case.dtype)
         mesh, rows = sharding.build_mesh(config.mesh, jax.devices()[:1]), _rows(case)
         self.step = None
+        self.last: Any = None
         if case.work not in ("pretrain", "finetune"):
             del rows["label"]
         self.batch: Any = sharding.put_batch(mesh, rows, case.batch)
@@ -120,6 +122,7 @@ class Contender:
             if case.work not in ("masking", "cutting")
         }
         if "label" in rows:
+            config = dataclasses.replace(config, batch_size=case.batch, dtype=case.dtype)
             self.step = TrainStep(config, skeleton, mesh, Phase(1))
             self.trained = self.step.start(weights, {})
             rate = np.float32(config.optimizer.learning_rate)
@@ -143,14 +146,17 @@ class Contender:
             )
 
         parts: dict[str, Callable[[Any, Any], Any]] = {
-            "infer": lambda weights, batch: config.task.evaluate(skeleton(weights), batch),
             "encoder": lambda weights, patches: skeleton(weights).encoder(patches).nodes,
             "cutting": cutting,
             "masking": masking,
         }
         if case.work == "encoder":
             self.batch = jax.jit(cutting)(None, self.batch)
-        self.weights, self.part = weights, jax.jit(parts[case.work])
+        inference = Inference(config.task.evaluate, skeleton, mesh)
+        self.weights, self.infers = weights, case.work == "infer"
+        self.part: Callable[[Any, Any], Any] = (
+            inference if self.infers else jax.jit(parts[case.work])
+        )
 
     def run(self, draw: Arrays | None = None) -> None:
         """`draw` is what the step draws anyway."""
@@ -163,8 +169,8 @@ class Contender:
         if self.step:
             jax.block_until_ready(self.trained)
             return {name: np.asarray(self.last[name]) for name in ("loss", "gradient_norm")}
-        if isinstance(self.last, dict):
-            return {"probabilities": np.asarray(self.last["probabilities"])}
+        if self.infers:
+            return {"probabilities": np.concatenate([part["probabilities"] for part in self.last])}
         jax.block_until_ready(self.last)
         return {}
 

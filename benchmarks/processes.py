@@ -46,7 +46,9 @@ class Setting:
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # several processes share one GPU
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "inductor"),
-            "THP_MEM_ALLOC_ENABLE": "1",  # spares PyTorch the page faults of large activations
+            # Huge pages for all, which spare them the page faults of large activations.
+            "THP_MEM_ALLOC_ENABLE": "1",
+            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
         }
 
 

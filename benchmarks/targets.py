@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import os
+import functools
 import pathlib
 import statistics
 import subprocess
@@ -67,8 +67,9 @@ def _base_step(setting: Setting, results: Result, layout: str) -> tuple[Row, flo
 def batch_of_eight(setting: Setting, results: Result) -> Result:
     with contextlib.ExitStack() as stack:
         case = make_case("paper", "grid", "pretrain", 8)
-        peak = _sound(enter(stack, "ours", case, "", setting))["peak_bytes"]
-    return {"figure": f"{peak / 1e9:.2f} GB", "met": peak <= 8e9}
+        mine = enter(stack, "ours", case, "", setting)
+        seconds, peak = mine.sample(), _sound(mine)["peak_bytes"]
+    return {"figure": f"{peak / 1e9:.2f} GB, in a step of {duration(seconds)}", "met": peak <= 8e9}
 
 
 def utilisation(setting: Setting, results: Result) -> Result:
@@ -123,22 +124,26 @@ def megapixels(setting: Setting, results: Result) -> Result:
 def _photos(setting: Setting) -> pathlib.Path:
     folder, side = setting.scratch / "photos", preset("tiny").canvas
     if not folder.exists():
-        folder.mkdir()
         noise = np.random.default_rng(0).integers(256, size=(_FILES, 8, 8, 3), dtype=np.uint8)
         for index, pixels in enumerate(noise):
-            Image.fromarray(pixels).resize((side, side)).save(folder / f"{index}.jpg", quality=90)
+            path = folder / f"class {index % 10}" / f"{index}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).resize((side, side)).save(path, quality=90)
     return folder
 
 
-def _train(setting: Setting, fields: dict[str, int]) -> tuple[list[float], float]:
+def _train(setting: Setting, work: str, fields: dict[str, int]) -> tuple[list[float], float]:
     """The seconds from the command's start to each line of metrics.jsonl, and to its exit."""
     run = pathlib.Path(tempfile.mkdtemp(dir=setting.scratch))
     settings = {"data.train": _photos(setting), "data.holdout": 0, "eval_every": 0, **fields}
-    command = [*_HINDSIGHT, "train", "--config=pretrain:tiny", f"--workdir={run}"]
+    command = [*_HINDSIGHT, "train", f"--config={work}:tiny", f"--workdir={run}"]
     command += [f"--config.{name}={value}" for name, value in settings.items()]
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(setting.scratch / "xla")}
+    cache = {
+        "JAX_ENABLE_COMPILATION_CACHE": "true",
+        "JAX_COMPILATION_CACHE_DIR": str(setting.scratch / "xla"),
+    }
     metrics, patience, logged = run / "metrics.jsonl", setting.patience(), list[float]()
-    with Child(command, os.environ | cache | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}) as child:
+    with Child(command, setting.environment() | cache) as child:
         while True:
             code, now = child.process.poll(), time.perf_counter() - child.started
             lines = metrics.read_bytes().count(b"\n") if metrics.exists() else 0
@@ -152,11 +157,11 @@ def _train(setting: Setting, fields: dict[str, int]) -> tuple[list[float], float
             time.sleep(0.02)
 
 
-def trainer(setting: Setting, results: Result) -> Result:
+def trainer(work: str, setting: Setting, results: Result) -> Result:
     """The bare step is timed before and after. The stretch that counts holds one checkpoint."""
-    config = load_config("pretrain:tiny")
+    config = load_config(f"{work}:tiny")
     losses = {f"task.{name}": value for name, value in dataclasses.asdict(config.task).items()}
-    case = make_case("tiny", "grid", "pretrain", config.batch_size, _dtype(setting), losses)
+    case = make_case("tiny", "grid", work, config.batch_size, _dtype(setting), losses)
     with contextlib.ExitStack() as stack:
         bare = enter(stack, "ours", dataclasses.replace(case, overrides={}), "", setting)
         interleave([bare])
@@ -164,7 +169,7 @@ def trainer(setting: Setting, results: Result) -> Result:
         every = config.log_every
         lines = max(4, round(_TRAIN_SECONDS / step / every))
         steps, saved = lines * every, (lines // 2 + 1) * every - 1
-        logged, whole = _train(setting, {"steps": steps, "checkpoint.every": saved})
+        logged, whole = _train(setting, work, {"steps": steps, "checkpoint.every": saved})
         after = [bare.sample() for _ in range(7)]
     step = statistics.median(_sound(bare)["seconds"] + after)
     # The last line waits for the last checkpoint and for the pictures to compile.
@@ -179,8 +184,8 @@ def trainer(setting: Setting, results: Result) -> Result:
 def warm_start(setting: Setting, results: Result) -> Result:
     fields = {"steps": 2, "log_every": 1}
     if not (setting.scratch / "xla").exists():
-        _train(setting, fields)
-    seconds = _train(setting, fields)[0][0]
+        _train(setting, "pretrain", fields)
+    seconds = _train(setting, "pretrain", fields)[0][0]
     return {"figure": duration(seconds), "met": seconds <= 10}
 
 
@@ -199,8 +204,9 @@ _SHARE = "Cutting and masking, of a `base` pretraining step"
 # fmt: off
 TARGETS = [
     Target("target/help", "`hindsight --help`", "0.5 s", 2, help_time),
-    Target("target/trainer", "`hindsight train` of `tiny` against its bare step", "within 10%", 70,
-           trainer),
+    *(Target(f"target/trainer-{work}", f"`hindsight train` of `{work}:tiny` against its bare step",
+             "within 10%", 70, functools.partial(trainer, work))
+      for work in ("finetune", "pretrain")),
     Target("target/warm-start", "First step of `tiny` with a warm cache", "10 s", 20, warm_start),
     Target("target/utilisation", "Model FLOPs utilisation of `base`", "40% of an H100 in bfloat16",
            1, utilisation),
@@ -210,6 +216,6 @@ TARGETS = [
     Target("target/megapixels", "A `base` quadtree at 4 megapixels against 0.25",
            "encoder unchanged (under 1.1x); cutting at most 16x", 50, megapixels),
     Target("target/batch-8", "Peak memory of a `paper` pretraining step at batch 8, float32",
-           "8 GB", 100, batch_of_eight),
+           "8 GB", 150, batch_of_eight),
 ]
 # fmt: on
