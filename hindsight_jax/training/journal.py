@@ -10,7 +10,8 @@ from etils import epath
 from hindsight_jax.errors import require
 from hindsight_jax.storage import locks, metrics, runs
 from hindsight_jax.storage.checkpoints import Checkpoint, CheckpointWriter, Meta, saved_steps
-from hindsight_jax.storage.files import GrowingFile, absolute, replace_bytes, run_path
+from hindsight_jax.storage.files import GrowingFile, absolute, is_remote, replace_bytes, run_path
+from hindsight_jax.storage.replacing import remove_partial_files
 from hindsight_jax.training import hosts
 from hindsight_jax.training.config import Config
 from hindsight_jax.training.dashboard import Dashboard
@@ -72,6 +73,9 @@ class Journal(contextlib.ExitStack):
         if not self.run:
             return
         if hosts.is_first():
+            if not is_remote(self.run):
+                remove_partial_files(self.run / runs.CONFIG)
+                remove_partial_files(self.run / metrics.FILE)
             runs.write_config(self.run, settings)
             lines = b"".join(map(metrics.as_line, self.records))
             self._metrics = GrowingFile(self.run / metrics.FILE, lines)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from hindsight_jax.errors import Stopped, UserError
+from hindsight_jax.storage.replacing import replacing
 from hindsight_jax.training.review import Review
 from hindsight_jax.training.step import TrainStep
 from tests.support import losses, train
@@ -84,9 +85,15 @@ def test_a_save_cut_short_is_not_chosen_and_is_made_again(photos, unbroken, half
     # A kill may also come while an old checkpoint is being deleted.
     shutil.rmtree(half_done / "checkpoints" / "1" / "meta")
     (half_done / "checkpoints" / "1" / "_CHECKPOINT_METADATA").unlink()
+    # Or while a file is being replaced.
+    writing = replacing(half_done / "config.json")
+    writing.__enter__().close()
     assert steps_of(half_done)[-1] == 4
-    train("pretrain", photos, half_done)
+    with replacing(half_done / "embeddings.npz"):  # another command's, which must survive
+        assert len(list(half_done.glob(".*.partial"))) == 2
+        train("pretrain", photos, half_done)
     assert_same_run(half_done, unbroken)
+    assert not list(half_done.glob(".*.partial"))
     assert sorted(path.name for path in (half_done / "checkpoints").iterdir()) == ["4", "8"]
 
 
