@@ -32,11 +32,15 @@ def encoder_flops(spec: EncoderSpec, dropped: int = 0) -> int:
     return total
 
 
+def decoder_layer_flops(spec: EncoderSpec, rows: int, width: int, dropped: int = 0) -> int:
+    reading = _attention_flops(rows, spec.node_count - dropped, width, spec.width)
+    return _attention_flops(rows, rows, width, width) + reading + 16 * rows * width**2
+
+
 def decoder_flops(spec: EncoderSpec, targets: int, width: int, depth: int, dropped: int) -> int:
-    layer = _attention_flops(targets, targets, width, width)
-    layer += _attention_flops(targets, spec.node_count - dropped, width, spec.width)
-    layer += 16 * targets * width**2
-    return depth * layer + targets * (_position_flops(spec, width) + 6 * width * spec.patch_size**2)
+    """Of the pixel decoder."""
+    ends = _position_flops(spec, width) + 6 * width * spec.patch_size**2
+    return depth * decoder_layer_flops(spec, targets, width, dropped) + targets * ends
 
 
 def _attention_flops(queries: int, keys: int, width: int, source_width: int) -> int:

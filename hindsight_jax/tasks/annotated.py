@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,7 +17,7 @@ from hindsight_jax.data.targets import Targets
 from hindsight_jax.errors import require
 from hindsight_jax.models.decoder import DecoderSize
 from hindsight_jax.models.encoder import Graph
-from hindsight_jax.models.flops import decoder_flops
+from hindsight_jax.models.flops import decoder_layer_flops
 from hindsight_jax.models.model import Model
 from hindsight_jax.models.spec import EncoderSpec
 from hindsight_jax.patches.cutting import Patches
@@ -77,9 +76,7 @@ class AnnotatedTask(HeadFirst):
         return DecoderSize(self.decoder_width, self.decoder_depth, self.decoder_heads)
 
     def layer_flops(self, spec: EncoderSpec, rows: int) -> int:
-        """Of the decoder's layers. A decoder of no layers is the pixel decoder's two ends."""
-        count = functools.partial(decoder_flops, spec, rows, self.decoder_width, dropped=0)
-        return count(self.decoder_depth) - count(0)
+        return self.decoder_depth * decoder_layer_flops(spec, rows, self.decoder_width)
 
     def check(self, spec: EncoderSpec, augment: Augmentation) -> None:
         super().check(spec, augment)

@@ -126,6 +126,9 @@ class BaseTask(abc.ABC):
         """What a head whose size follows the data adds to `flops`."""
         return 0
 
+    def forward_flops(self, spec: Any, labels: Labels) -> int:
+        return self.flops(spec) + self.head_flops(spec, labels)
+
     @property
     def stored_teacher(self) -> "StoredModel | None":
         """Training puts its encoder in `model.teacher`, and neither trains nor saves it."""

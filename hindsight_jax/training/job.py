@@ -51,8 +51,7 @@ class Job:
     @property
     def flops(self) -> int:
         """Of one image's forward pass."""
-        task = self.config.task
-        return task.flops(self.spec) + task.head_flops(self.spec, self.labels)
+        return self.config.task.forward_flops(self.spec, self.labels)
 
     @functools.cached_property
     def workers(self) -> int:

@@ -58,7 +58,7 @@ def plan(config: Config, cluster: Cluster, images: int | None = None) -> dict[st
     phases = config.task.phases(steps)
     memories = [device_memory(config, skeleton, mesh, phase, data.input_size) for phase in phases]
     memory = max(memories, key=lambda parts: sum(parts.values()))
-    forward = config.task.flops(spec) + config.task.head_flops(spec, data.labels)
+    forward = config.task.forward_flops(spec, data.labels)
     training = forward * sum(phase.steps * phase.passes for phase in phases) / steps
     speed = cluster.devices * accelerator.flops * cluster.utilisation / training
     hosts = cluster.hosts or math.ceil(cluster.devices / accelerator.per_host)
