@@ -152,7 +152,7 @@ class Contender:
         }
         if case.work == "encoder":
             self.batch = jax.jit(cutting)(None, self.batch)
-        inference = Inference(config.task.evaluate, skeleton, mesh)
+        inference = Inference(config.task.evaluate, skeleton, mesh, config.task)
         self.weights, self.infers = weights, case.work == "infer"
         self.part: Callable[[Any, Any], Any] = (
             inference if self.infers else jax.jit(parts[case.work])

@@ -158,7 +158,8 @@ def paper(data: dict[str, Any], trials: int = TRIALS) -> None:
             guessed = jnp.stack([guess.reshape(len(pooled), -1) for guess in guesses], 1)
             return {"right": guessed == batch["label"][:, None, None]}
 
-        outputs = Inference(right, skeleton, sharding.build_mesh(config.mesh)).over_source(
+        mesh = sharding.build_mesh(config.mesh)
+        outputs = Inference(right, skeleton, mesh, config.task).over_source(
             chosen[0][0], source, size=spec.canvas, batch_size=16, workers=0
         )
         return 100 * np.concatenate([rows["right"] for rows in outputs]).mean(0)

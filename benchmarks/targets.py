@@ -183,8 +183,7 @@ def trainer(work: str, setting: Setting, results: Result) -> Result:
 
 def warm_start(setting: Setting, results: Result) -> Result:
     fields = {"steps": 2, "log_every": 1}
-    if not (setting.scratch / "xla").exists():
-        _train(setting, "pretrain", fields)
+    _train(setting, "pretrain", fields)
     seconds = _train(setting, "pretrain", fields)[0][0]
     return {"figure": duration(seconds), "met": seconds <= 10}
 

@@ -21,9 +21,13 @@ Function = Callable[[Model, Batch], dict[str, jax.Array]]
 _BUCKETS = (1, 4, 16, 64, 256)  # images on each device
 
 
+def _image_values(task: BaseTask, spec: Any, platform: str) -> int:
+    return spec.node_count * task.node_values(spec, platform) + 3 * spec.canvas**2
+
+
 def easy_batch(task: BaseTask, spec: Any, platform: str) -> int:
     """The largest bucket whose activations one device, or one core, holds with ease."""
-    values = spec.node_count * task.node_values(spec, platform) + 3 * spec.canvas**2
+    values = _image_values(task, spec, platform)
     room = min(2**25 // values, 64) if platform == "cpu" else 2**30 // values
     return max(size for size in _BUCKETS if size <= max(room, 1))
 
@@ -31,7 +35,9 @@ def easy_batch(task: BaseTask, spec: Any, platform: str) -> int:
 def batch_sizes(task: BaseTask, spec: Any, mesh: Mesh, most: int | None) -> list[int]:
     """Ascending, over all devices."""
     platform = mesh.devices.flat[0].platform
-    easy = easy_batch(task, spec, platform) * most_parts(mesh)
+    # One image may be more than easy, so the cores' total has a bound too.
+    cores = min(most_parts(task, mesh), max(2**29 // _image_values(task, spec, platform), 1))
+    easy = easy_batch(task, spec, platform) * cores
     largest = max(most // mesh.size, 1) if most else easy
     return [size * mesh.size for size in _BUCKETS if size < largest] + [largest * mesh.size]
 
@@ -40,9 +46,15 @@ class Runner:
     """Compiles each function once for each batch size that it meets."""
 
     def __init__(
-        self, skeleton: Skeleton[Model], weights: Weights, mesh: Mesh, size: int, sizes: list[int]
+        self,
+        task: BaseTask,
+        skeleton: Skeleton[Model],
+        weights: Weights,
+        mesh: Mesh,
+        size: int,
+        sizes: list[int],
     ) -> None:
-        self._skeleton, self._weights, self._mesh = skeleton, weights, mesh
+        self._task, self._skeleton, self._weights, self._mesh = task, skeleton, weights, mesh
         self._size, self.batch_sizes = size, sizes
         self._compiled: dict[Function, Inference] = {}
 
@@ -58,7 +70,7 @@ class Runner:
         if not len(source):
             return
         if function not in self._compiled:
-            self._compiled[function] = Inference(function, self._skeleton, self._mesh)
+            self._compiled[function] = Inference(function, self._skeleton, self._mesh, self._task)
         sizes = self.batch_sizes
         batch_size = next((size for size in sizes if size >= len(source)), sizes[-1])
         outputs = self._compiled[function].over_source(

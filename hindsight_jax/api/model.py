@@ -66,7 +66,7 @@ class LoadedModel:
         self.classifies = isinstance(task, ScoredByClass)
         self.reconstructs = isinstance(task, Pretraining)
         sizes = batch_sizes(task, spec, mesh, batch_size)
-        self._run = Runner(skeleton, weights, mesh, self.input_size, sizes)
+        self._run = Runner(task, skeleton, weights, mesh, self.input_size, sizes)
         annotates = isinstance(task, AnnotatedTask)
         self.finder = Finder(task, self.labels, self._run) if annotates else None  # type: ignore[arg-type]
         self._reader = self.finder or Labeller(self)

@@ -35,7 +35,8 @@ class Tiling:
         values = math.prod(self._steps) * max(kernel[3] for kernel in kernels)
         most = max(_CHUNK_TILES, _CHUNK_VALUES // values)
         tiles = self._rows * self._columns * count  # of one image
-        if batch * tiles <= 2 * most:  # joining two chunks costs more than it saves
+        # Joining two small chunks costs more than it saves.
+        if batch * tiles <= max(most, 2 * _CHUNK_VALUES // values):
             self._chunks, self._size = 1, tiles
         else:  # Chunks cut each image's tiles and never B, which may be sharded.
             unit = _LANES // math.gcd(_LANES, batch)

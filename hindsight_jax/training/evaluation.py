@@ -14,8 +14,7 @@ from hindsight_jax.errors import require
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.tasks.scoring import Rows
 from hindsight_jax.tasks.task import BaseTask, Batch, Labels
-from hindsight_jax.training import sharding
-from hindsight_jax.training.cpu import part_counts, part_of, side_by_side
+from hindsight_jax.training import cpu, sharding
 
 
 class Inference:
@@ -26,19 +25,21 @@ class Inference:
         function: Callable[[Model, Batch], dict[str, jax.Array]],
         skeleton: Skeleton[Model],
         mesh: Mesh,
+        task: BaseTask,
     ) -> None:
         def part(weights: Weights, batch: Batch, index: jax.Array, count: int) -> dict[str, Any]:
-            batch = part_of(batch, index, count)
+            batch = cpu.part_of(batch, index, count)
             outputs = function(skeleton(sharding.gather_weights(mesh, weights)), batch)
             return {name: batch[name] for name in ("valid", "label") if name in batch} | outputs
 
-        self._mesh = mesh
+        self._mesh, self._most_parts = mesh, cpu.most_parts(task, mesh)
         self._part = jax.jit(part, static_argnums=3, out_shardings=sharding.replicated(mesh))
 
     def __call__(self, weights: Weights, batch: Batch) -> list[dict[str, jax.Array]]:
         """The outputs of each part of the batch, which may still be running."""
-        count = part_counts(self._mesh, len(batch["valid"]))[0]
-        return side_by_side(lambda index: self._part(weights, batch, index, count), count)
+        count = cpu.part_counts(len(batch["valid"]), self._most_parts)[0]
+        parts = cpu.parts_in_use(batch, count)
+        return cpu.side_by_side(lambda index: self._part(weights, batch, index, count), parts)
 
     def over_source(
         self,
@@ -50,7 +51,7 @@ class Inference:
         workers: int = -1,
         on_broken: OnBroken | None = None,
     ) -> Generator[Rows, None, None]:
-        """The valid rows of each batch. The next batch runs while the caller reads these."""
+        """The valid rows of each batch. An accelerator runs the next while the caller reads."""
         batches = eval_batches(
             source,
             size=size,

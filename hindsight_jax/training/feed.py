@@ -81,7 +81,7 @@ class Feed:
         def indexed(model: Model, batch: Batch) -> dict[str, jax.Array]:
             return {"index": batch["index"], **self._remember(model, batch)}
 
-        outputs = Inference(indexed, job.skeleton, job.mesh).over_source(
+        outputs = Inference(indexed, job.skeleton, job.mesh, job.config.task).over_source(
             weights,
             source,
             size=job.input_size,

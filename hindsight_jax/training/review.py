@@ -28,7 +28,7 @@ _PICTURES = 8
 class Review:
     def __init__(self, job: Job, journal: Journal) -> None:
         self._job, self._journal, self._task = job, journal, job.config.task
-        self._evaluate = Inference(self._task.evaluate, job.skeleton, job.mesh)
+        self._evaluate = Inference(self._task.evaluate, job.skeleton, job.mesh, self._task)
         self._pictures = jax.jit(self._draw, out_shardings=sharding.batch_sharding(job.mesh))
 
     def __call__(self, record: Record, state: State) -> None:

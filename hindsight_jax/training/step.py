@@ -46,7 +46,9 @@ class TrainStep:
         self.settings = settings
         spec = skeleton(skeleton.shapes).encoder.spec
         depth = spec.depth if isinstance(spec, EncoderSpec) else 0
-        self._parts = cpu.training_parts(config, spec, mesh) if phase.passes > 1 else 1
+        gradient_bytes = 4 * sum(skeleton.shapes[name].size for name in self._trained)
+        heavy = phase.passes > 1
+        self._parts = cpu.training_parts(config, spec, mesh, gradient_bytes) if heavy else 1
         self._optimizer = build_optimizer(settings, self._trained, depth, is_public(config, spec))
         self._paces = {
             name: rate / (settings.learning_rate or 1)
@@ -90,7 +92,7 @@ class TrainStep:
                 self._after_compiling()
             return cast(Sums, sums)
 
-        return self.update(state, cpu.side_by_side(add_up, self._parts), controls)
+        return self.update(state, cpu.side_by_side(add_up, range(self._parts)), controls)
 
     def _start(self, weights: Weights, average: Weights) -> State:
         if self._config.optimizer.average and not average:

@@ -67,10 +67,11 @@ def test_other_sizes_and_counts_do_not_compile(classifier, paths, caplog):
     assert "Compiling" not in caplog.text
 
 
-def test_batches_are_few_and_shrink_for_a_large_model():
+def test_batches_are_few_and_shrink_for_a_large_model(monkeypatch):
+    monkeypatch.setattr("hindsight_jax.training.cpu.cpu_threads", lambda: 3)
     one = build_mesh(MeshConfig(), jax.devices()[:1])
-    assert batch_sizes(Classification(), hs.preset("tiny"), one, None) == [1, 4, 16, 64]
-    assert batch_sizes(Classification(), hs.preset("paper"), one, None) == [1]
+    assert batch_sizes(Classification(), hs.preset("tiny"), one, None) == [1, 4, 16, 64, 3 * 64]
+    assert batch_sizes(Classification(), hs.preset("paper"), one, None) == [1, 2]
     assert batch_sizes(Classification(), hs.preset("paper"), build_mesh(MeshConfig()), 50) == [
         8,
         32,

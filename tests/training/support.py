@@ -58,9 +58,9 @@ def shared_traces():
         settings = config.task, config.augment, config.optimizer, bool(config.init), phase.trains
         return once((*settings, model(skeleton), mesh), make_step, config, skeleton, mesh, phase)
 
-    def inference(method, skeleton, mesh):
+    def inference(method, skeleton, mesh, task):
         key = method.__self__, method.__name__, model(skeleton), mesh
-        return once(key, make_inference, method, skeleton, mesh)
+        return once(key, make_inference, method, skeleton, mesh, task)
 
     with (
         mock.patch.object(loop, "TrainStep", step),

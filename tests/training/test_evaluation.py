@@ -17,7 +17,7 @@ def test_37_images_score_the_same_at_any_batch_size_and_device_count(
 ):
     config = micro_config("finetune", photos, init=finetuned, mesh__fsdp=-1)
     job = resolve_job(config, None, sharding.build_mesh(config.mesh, jax.devices()[:devices]))
-    rows = Inference(config.task.evaluate, job.skeleton, job.mesh).over_source(
+    rows = Inference(config.task.evaluate, job.skeleton, job.mesh, config.task).over_source(
         initial_weights(Feed(job)), job.splits.eval, size=job.input_size, batch_size=batch_size
     )
     scores, in_eights = score(config.task, job.labels, rows), logged(finetuned)[-1]
