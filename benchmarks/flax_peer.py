@@ -1,5 +1,6 @@
 """The Flax contender: its losses and its step. It imports nothing from the package."""
 
+import functools
 import math
 import re
 from typing import Any
@@ -55,13 +56,23 @@ def forward(case: Case, form: str, weights: Tree, batch: Tree) -> jax.Array:
     return loss + case.task["balance"] * from_uniform(log_mean)
 
 
+def compiler_options(case: Case) -> dict[str, str]:
+    """XLA's YNNPACK kernels are off where a CPU without bfloat16 units measured faster so."""
+    halves = case.dtype == "bfloat16"
+    # They are slow over the gradients of Table 1, and over wide products in bfloat16.
+    off = halves and case.model["width"] >= 512 if case.work == "infer" else halves or not case.stem
+    on_cpu = jax.default_backend() == "cpu"
+    return {"xla_cpu_experimental_ynn_fusion_type": ""} if off and on_cpu else {}
+
+
 class Contender:
     def __init__(self, case: Case, form: str) -> None:
         check_peers_cover(case)
         self.case, settings = case, case.optimizer
         self.weights = {name: jax.device_put(case.weight(name)) for name in case.shapes}
         self.batch = jax.device_put(case.examples())
-        self.infer = jax.jit(lambda *given: {"probabilities": forward(case, form, *given)})
+        jit = functools.partial(jax.jit, compiler_options=compiler_options(case))
+        self.infer = jit(lambda *given: {"probabilities": forward(case, form, *given)})
         if case.work == "infer":
             return
         optimizer = optax.chain(
@@ -85,10 +96,7 @@ class Contender:
             return optax.apply_updates(weights, updates), moments, outputs
 
         self.moments = jax.jit(optimizer.init)(self.weights)
-        # As in ours: YNNPACK leaves a bfloat16 kernel's gradient to a far slower routine.
-        slow = case.dtype == "bfloat16" and jax.default_backend() == "cpu"
-        options = {"xla_cpu_experimental_ynn_fusion_type": ""} if slow else {}
-        self.step = jax.jit(step, donate_argnums=(0, 1), compiler_options=options)
+        self.step = jit(step, donate_argnums=(0, 1))
 
     def run(self, draw: Arrays | None = None) -> None:
         if self.case.work == "infer":
