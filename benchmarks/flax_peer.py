@@ -59,8 +59,10 @@ def forward(case: Case, form: str, weights: Tree, batch: Tree) -> jax.Array:
 def compiler_options(case: Case) -> dict[str, str]:
     """XLA's YNNPACK kernels are off where a CPU without bfloat16 units measured faster so."""
     halves = case.dtype == "bfloat16"
-    # They are slow over the gradients of Table 1, and over wide products in bfloat16.
-    off = halves and case.model["width"] >= 512 if case.work == "infer" else halves or not case.stem
+    if case.work == "infer":  # they are slow over wide products in bfloat16, but fast over Table 1
+        off = halves and case.stem > 0 and case.model["width"] >= 512
+    else:  # and slow over the gradients of both
+        off = halves or not case.stem
     on_cpu = jax.default_backend() == "cpu"
     return {"xla_cpu_experimental_ynn_fusion_type": ""} if off and on_cpu else {}
 
