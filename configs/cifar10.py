@@ -5,7 +5,7 @@
 
 Test accuracy, and minutes on one core of an AMD EPYC. docs/results.md has each command.
 
-    scratch             85.6% in 47, or about 30 on two cores; 82.4% in 15 with steps=4000
+    scratch             85.6% in 47, or about 24 on two cores; 82.4% in 15 with steps=4000
     vit                 82.3% in 41
     pretrain            a linear probe of 67.4% after 35; 64.2% after 13, with steps=1800
     mae                 a linear probe of 52.9% after 13
