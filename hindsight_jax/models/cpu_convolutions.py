@@ -32,6 +32,7 @@ def convolve_on_cpu(
     layers = [(k.astype(dtype), b.astype(dtype)) for k, b in zip(kernels, biases, strict=True)]
     ends = [end for end, pool in enumerate(pools, 1) if pool or end == len(pools)]
     stages = [slice(start, end) for start, end in pairwise([0, *ends])]
+    # Whatever made the pixels would run at the transpose's pace if XLA fused the two.
     images = lax.optimization_barrier(patches.astype(dtype)).transpose(2, 3, 4, 0, 1)
     tilings: list[Tiling] = []
     for stage in stages:
