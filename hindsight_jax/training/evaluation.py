@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from hindsight_jax.data.pipeline import OnBroken, eval_batches
 from hindsight_jax.data.source import Source
+from hindsight_jax.data.workers import map_ahead
 from hindsight_jax.errors import require
 from hindsight_jax.models.model import Model, Skeleton, Weights
 from hindsight_jax.tasks.scoring import Rows
@@ -51,7 +52,7 @@ class Inference:
         workers: int = -1,
         on_broken: OnBroken | None = None,
     ) -> Generator[Rows, None, None]:
-        """The valid rows of each batch. An accelerator runs the next while the caller reads."""
+        """The valid rows of each batch. The next batch runs while the caller reads these."""
         batches = eval_batches(
             source,
             size=size,
@@ -60,11 +61,18 @@ class Inference:
             rows=sharding.local_rows(self._mesh, batch_size),
             on_broken=on_broken,
         )
+
+        def run(rows: Rows) -> list[dict[str, jax.Array]]:
+            return self(weights, sharding.put_batch(self._mesh, rows, batch_size))
+
         running = None
         with contextlib.closing(batches):
+            if self._most_parts > 1 and len(source) > batch_size:
+                # A call waits for its slowest part, so a second one keeps the other cores busy.
+                yield from map(_valid_rows, map_ahead(run, batches, 2))
+                return
             for rows in batches:
-                batch = sharding.put_batch(self._mesh, rows, batch_size)
-                finished, running = running, self(weights, batch)
+                finished, running = running, run(rows)
                 if finished is not None:
                     yield _valid_rows(finished)
             if running is not None:
